@@ -1,0 +1,23 @@
+"""The one error type, and the exit status of each code."""
+
+EXIT_STATUS = {"usage": 2, "busy": 4, "state_damaged": 5, "state_newer": 5}
+
+
+class LoopxError(Exception):
+    """A refusal: a stable `code`, the cause in `message`, and a way forward in `hint`."""
+
+    def __init__(self, code: str, message: str, hint: str) -> None:
+        super().__init__(code, message, hint)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return self.message
+
+    def as_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message, "hint": self.hint}
+
+
+def usage(message: str, hint: str = "Add --help to the command to see what it takes.") -> LoopxError:
+    return LoopxError("usage", message, hint)
