@@ -1,0 +1,70 @@
+"""beads' issues.jsonl: one issue on each line."""
+
+from collections.abc import Iterable
+
+from loopx.backlog.graph import Node, link
+from loopx.backlog.items import Backlog, TodoItem
+from loopx.backlog.record import Record
+from loopx.backlog.report import Report, invalid, parsed
+from loopx.control_plane import values
+
+_RUNNABLE = {"", "open", "in_progress", "hooked"}
+_BLOCKING = {"", "blocks", "waits-for", "conditional-blocks"}
+_SECTIONS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
+
+
+def read(lines: Iterable[tuple[int, object]]) -> Backlog:
+    report = Report()
+    nodes = [_issue(Record(value, f"line {number}"), report) for number, value in lines]
+    return Backlog("beads", *link([node for node in nodes if node], report), not_carried=report.sentences())
+
+
+def _issue(record: Record, report: Report) -> Node | None:
+    where = record.where
+    if record.take("_type", "issue") != "issue" or "_schema" in record.fields:
+        report.add("Records that are not issues, left out", where)
+        return None
+    todo_id = report.name(record.take_id("id"))
+    status, kind = record.take("status", "").strip().lower(), record.take("issue_type", "")
+    if status == "tombstone" or kind in ("message", "event") or record.take("is_template", False):
+        report.add("Deleted issues, messages, events and templates, left out", todo_id)
+        return None
+    if record.fields.get("priority") is None:
+        report.add("Issues without a priority, read as P0 as beads does", todo_id)
+    priority = record.take("priority", 0)
+    if not 0 <= priority <= 4:
+        raise invalid(f"{where}: priority must be from 0 to 4")
+    not_before = parsed(values.instant, record.take("defer_until", ""), where)
+    hold = "" if status in _RUNNABLE or (status == "deferred" and not_before) else f"marked {status}"
+    if record.take("pinned", False):
+        hold = "pinned"
+    after, parents = [], []
+    for value in record.take_list("dependencies"):
+        dependency = Record(value, f"{where}, dependencies")
+        target, relation = report.name(dependency.take_id("depends_on_id")), dependency.take("type", "")
+        if relation == "parent-child":
+            parents.append(target)
+        elif relation in _BLOCKING:
+            after.append(target)
+        else:
+            report.add("Links that block nothing, left out", f"{todo_id} {relation} {target}")
+        if relation == "conditional-blocks":
+            hold = f"meant to run only if {target} fails"
+    comments = [
+        Record(value, f"{where}, comments").take("text", "") for value in record.take_list("comments")
+    ]
+    assignee = record.take("assignee", "").strip()
+    todo = TodoItem(
+        todo_id,
+        "\n\nComment:\n".join([record.take_text(_SECTIONS), *filter(None, comments)]),
+        "done" if status == "closed" else "open",
+        f"P{priority}",
+        after,
+        claimed_by=report.name(assignee) if assignee else None,
+        not_before=not_before,
+        evidence=report.fit(record.take("close_reason", ""), todo_id, values.MAX_EVIDENCE_BYTES),
+    )
+    if kind not in ("", "task", "gate"):
+        report.unused(["issue_type"], todo_id)
+    record.finish(report, todo_id)
+    return Node(where, todo, parents, hold, is_gate=kind == "gate")

@@ -1,0 +1,123 @@
+"""Markdown checklists: those that people write, and our own, which reads back exactly."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+from urllib.parse import quote, unquote
+
+from loopx.backlog import outline
+from loopx.backlog.items import Backlog, TodoItem
+from loopx.backlog.report import Report, invalid
+from loopx.control_plane import values
+from loopx.errors import LoopxError
+
+_TICKS = {"open": " ", "done": "x", "cancelled": "-"}
+_STATUS: dict[str | None, Literal["open", "done", "cancelled"]] = {None: "open", "": "open", "-": "cancelled"}
+_STATUS.update(dict.fromkeys("xX✓✔✅", "done"))
+# What the trailing comment may hold, and the check on each value.
+_FIELDS: dict[str, Callable[[Any], None]] = {
+    "todo_id": values.identifier,
+    "after": values.identifier,
+    "verify": values.system_text,
+    "required_capabilities": values.capability,
+    "target_capabilities": values.capability,
+    "write_scopes": values.system_text,
+    "claimed_by": values.identifier,
+    "excluded_agents": values.identifier,
+    "not_before": values.between(0),
+    "evidence": values.evidence,
+}
+_DEFAULTS = TodoItem._field_defaults
+_ESCAPES = (
+    (re.compile(r"\\|&(?=#)|(?<=<)!(?=--)"), lambda found: "\\" + found[0]),
+    (re.compile(outline.CHECK_START), lambda found: found[0][:-1] + "\\:"),
+    # Markdown drops control characters, white space at a line's ends and runs of blank lines.
+    (
+        re.compile(r"(?m)[\0-\t\v-\x1f\x7f-\x9f\u2028\u2029]|^[^\S\n]|[^\S\n]$|\A\n|\n\Z|(?<=\n\n)\n"),
+        lambda found: f"&#{ord(found[0])};",
+    ),
+    # A later line must not start a list, a heading or any other block.
+    (
+        re.compile(r"(?m)\n(?:[0-9]+(?=[.)])|(?=[-+*](?:\s|$)|[-*_= ]+$|[#><|\[]|```|~~~))"),
+        lambda found: found[0] + "\\",
+    ),
+)
+_ESCAPED = re.compile(r"\\([!-/:-@\[-`{-~])|&#([1-4]?[0-9]{1,4});")  # stops short of the surrogates
+
+
+def read(text: str) -> Backlog:
+    report = Report()
+    entries = outline.read(text, report, checks=True)
+    todos = {entry: _todo(entry, report) for entry in entries}
+    nested: dict[outline.Entry, list[str]] = {}
+    lines: dict[str, int] = {}
+    for entry, todo in todos.items():
+        if todo.todo_id in lines:
+            raise invalid(
+                f"lines {lines[todo.todo_id]} and {entry.line} both have the id {todo.todo_id}",
+                "Delete the <!-- loopx ... --> comment from the copy.",
+            )
+        lines[todo.todo_id] = entry.line
+        if entry.owner and todo.status != "cancelled":  # a cancelled one would hold its parent for ever
+            nested.setdefault(entry.owner, []).append(todo.todo_id)
+    for entry, ids in nested.items():
+        todos[entry] = todos[entry]._replace(after=tuple(dict.fromkeys([*todos[entry].after, *ids])))
+    return Backlog("markdown", list(todos.values()), not_carried=report.sentences())
+
+
+def _todo(entry: outline.Entry, report: Report) -> TodoItem:
+    where, text = f"line {entry.line}", entry.text
+    fields = _fields(entry)
+    if re.search(outline.CHECK_START, text):
+        report.add("Checks that do not end their paragraph, kept as text only", where)
+    if entry.tick not in _STATUS:
+        report.add("Unknown marks in a checkbox, read as open", where)
+    if fields:  # only our own lines are escaped
+        text = _ESCAPED.sub(lambda found: found[1] or chr(int(found[2])), text)
+    if checks := [check for check in entry.checks if check]:
+        fields["verify"] = checks[0] if len(checks) == 1 else " && ".join(f"({check})" for check in checks)
+    todo = TodoItem(entry.todo_id, report.fit(text, where), _STATUS.get(entry.tick, "open"), entry.priority)
+    return todo._replace(**fields)
+
+
+def _fields(entry: outline.Entry) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    comment = next((comment for comment in entry.comments if comment.startswith("loopx todo_id=")), "")
+    for pair in comment.split()[1:]:
+        key, _, value = pair.partition("=")
+        try:
+            many = _DEFAULTS.get(key) == ()
+            words = [unquote(word, errors="strict") for word in (value.split(",") if many else [value])]
+            found = tuple(float(word) if key == "not_before" else word for word in words)
+            for one in found:
+                _FIELDS[key](one)
+        except (KeyError, ValueError, LoopxError):
+            raise invalid(f"line {entry.line}: the comment cannot hold {values.cut(pair, 80)}") from None
+        fields[key] = found if many else found[0]
+    return fields
+
+
+def write(title: str, todos: Iterable[TodoItem]) -> str:
+    """A checklist that `read` turns into the same todos. What it shows is stored once, so edits count."""
+    return f"# {_escape(' '.join(title.split()))}\n\n" + "".join(map(_item, todos))
+
+
+def _item(todo: TodoItem) -> str:
+    fields = {key: getattr(todo, key) for key in _FIELDS}
+    check = ""
+    verify = todo.verify
+    if verify and verify.isprintable() and verify == verify.strip() and not re.search("`|<!--", verify):
+        check = f"  - verify: `{fields.pop('verify')}`\n"
+    pairs = []
+    for key, value in fields.items():
+        words = value if _DEFAULTS.get(key) == () else [] if value == _DEFAULTS.get(key) else [value]
+        if words:
+            pairs.append(f"{key}={','.join(quote(str(word), safe='/:*') for word in words)}")
+    text = re.sub(r"\n(?!\n)", "\n  ", _escape(todo.text))
+    return f"- [{_TICKS[todo.status]}] [{todo.priority}] {text} <!-- loopx {' '.join(pairs)} -->\n{check}"
+
+
+def _escape(text: str) -> str:
+    for pattern, replace in _ESCAPES:
+        text = pattern.sub(replace, text)
+    return text

@@ -1,0 +1,131 @@
+"""Turn a tracker's parents, dependencies and holds into `after` lists without cycles, and gates."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopx.backlog.items import GateItem, TodoItem
+from loopx.backlog.report import Report, invalid
+from loopx.control_plane import values
+
+_MAX_ANCESTORS = 32
+# Why one todo waits for another. In a cycle, the earlier kinds give way first.
+_PAST, _INHERITED, _CHILD, _FORWARD, _BACKWARD = range(5)
+_Edges = dict[str, dict[str, int]]
+
+
+class Node(NamedTuple):
+    where: str
+    todo: TodoItem  # `after` is as the source has it
+    parents: Sequence[str] = ()
+    hold: str = ""  # why it must not run, ending the sentence "It was ..."
+    is_gate: bool = False  # the owner's to answer, if it is still open
+
+
+def link(items: Sequence[Node], report: Report) -> tuple[list[TodoItem], list[GateItem]]:
+    nodes: dict[str, Node] = {}
+    for node in items:
+        if (first := nodes.setdefault(node.todo.todo_id, node)) is not node:
+            raise invalid(f"{first.where} and {node.where} both have the id {node.todo.todo_id}")
+    above = {key: _ancestors(key, nodes) for key in nodes}
+    edges = _edges(nodes, above, report)
+    still_open = {key for key, node in nodes.items() if node.todo.status == "open"}
+    asked: dict[str, list[str]] = {key: [] for key in nodes if key in still_open and nodes[key].is_gate}
+    held: dict[str, list[str]] = {key: [] for key in nodes if key in still_open and nodes[key].hold}
+    for key in asked:
+        if edges.pop(key):
+            report.add("Gates asked at once, without waiting for their own dependencies", key)
+    for key, targets in edges.items():
+        for gate in [target for target in targets if target in asked]:
+            del targets[gate]
+            if key in still_open:
+                asked[gate].append(key)
+    _break_cycles(edges, report)
+    todos = []
+    for key, targets in edges.items():
+        line = [one for one in (key, *above[key]) if one in still_open] if key in still_open else []
+        for one in line:
+            if one in held:
+                held[one].append(key)
+        todo = nodes[key].todo
+        start = max(filter(None, (nodes[one].todo.not_before for one in line)), default=todo.not_before)
+        todos.append(todo._replace(text=report.fit(todo.text, key), after=tuple(targets), not_before=start))
+    gates = [GateItem(key, report.fit(nodes[key].todo.text, key), tuple(ids)) for key, ids in asked.items()]
+    return todos, gates + [_hold(nodes[key], ids) for key, ids in held.items() if ids]
+
+
+def _hold(node: Node, blocks: list[str]) -> GateItem:
+    key, title = node.todo.todo_id, values.cut(node.todo.text.partition("\n")[0], 200)
+    question = f"May work start on {key} ({title})? It was {values.cut(node.hold, 200)} when imported."
+    return GateItem(f"hold-{key if len(key) < 60 else values.fingerprint(key)}", question, tuple(blocks))
+
+
+def _ancestors(key: str, nodes: dict[str, Node]) -> list[str]:
+    found = [key]
+    for one in found:
+        found += [up for up in dict.fromkeys(nodes[one].parents) if up in nodes and up not in found]
+        if len(found) > _MAX_ANCESTORS + 1:
+            raise invalid(f"{nodes[key].where} has more than {_MAX_ANCESTORS} items above it")
+    return found[1:]
+
+
+def _edges(nodes: dict[str, Node], above: dict[str, list[str]], report: Report) -> _Edges:
+    order = {key: index for index, key in enumerate(nodes)}
+    edges: _Edges = {key: {} for key in nodes}
+    for key, node in nodes.items():
+        for target in (*node.todo.after, *node.parents):
+            if target not in nodes:
+                report.add("Links to items that were not imported, left out", f"{key} on {target}")
+        for up in above[key] if node.todo.status == "open" else ():
+            # What a parent waits for holds its children too, unless it is one of them.
+            for target in nodes[up].todo.after if nodes[up].todo.status == "open" else ():
+                outside = target in nodes and target != up and up not in above[target]
+                if outside and nodes[target].todo.status != "done":
+                    edges[key].setdefault(target, _INHERITED)
+        for target in node.todo.after:
+            if target in nodes:
+                edges[key][target] = _BACKWARD if order[target] < order[key] else _FORWARD
+        for up in node.parents:
+            if up in nodes and node.todo.status != "cancelled":
+                edges[up][key] = max(edges[up].get(key, _CHILD), _CHILD)
+    for key, node in nodes.items():
+        if node.todo.status != "open":
+            edges[key] = dict.fromkeys(edges[key], _PAST)
+    return edges
+
+
+def _break_cycles(edges: _Edges, report: Report) -> None:
+    # No cycle survives the last round: each has an edge that does not point to an earlier item.
+    for kind in (_PAST, _INHERITED, _CHILD, _FORWARD):
+        group = _groups(edges)
+        cyclic = [(key, to) for key, targets in edges.items() for to in targets if group[key] == group[to]]
+        if not cyclic:
+            return
+        for key, target in cyclic:
+            if edges[key][target] == kind:
+                del edges[key][target]
+                report.add("Dependencies left out to break a cycle", f"{key} on {target}")
+
+
+def _groups(edges: _Edges) -> dict[str, str]:
+    """Strongly connected components (Kosaraju), without recursion because chains can be long."""
+    finished, seen = [], set()
+    sources: dict[str, list[str]] = {key: [] for key in edges}
+    stack = [(key, False) for key in edges]
+    while stack:
+        key, leaving = stack.pop()
+        if leaving:
+            finished.append(key)
+        elif key not in seen:
+            seen.add(key)
+            stack.append((key, True))
+            for target in edges[key]:
+                sources[target].append(key)
+                stack.append((target, False))
+    group: dict[str, str] = {}
+    for root in reversed(finished):
+        members = [root]
+        for key in members:
+            if key not in group:
+                group[key] = root
+                members += sources[key]
+    return group

@@ -1,0 +1,53 @@
+"""One JSON object of a tracker's file, read field by field with its types checked."""
+
+from typing import Any, TypeVar
+
+from loopx.backlog.report import Report, invalid
+from loopx.control_plane import values
+
+T = TypeVar("T")
+_TYPES: dict[type, str] = {str: "a string", list: "a list", int: "a whole number", bool: "true or false"}
+
+
+def source_id(value: object, where: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise invalid(f"{where}: an id is missing, or is neither a string nor a number")
+    return f"{value:.15g}" if isinstance(value, float) else str(value).strip()
+
+
+class Record:
+    """Reading a field takes it away, so what is left at the end is what was not carried."""
+
+    def __init__(self, value: object, where: str) -> None:
+        self.where = values.cut(where, 200)
+        if not isinstance(value, dict):
+            raise invalid(f"{self.where} is not a JSON object")
+        self.fields: dict[str, Any] = dict(value)
+
+    def take(self, key: str, default: T) -> T:
+        value: T | None = self.fields.pop(key, None)
+        if value is not None and type(value) is not type(default):
+            raise invalid(f"{self.where}: {key} must be {_TYPES[type(default)]}")
+        return default if value is None else value
+
+    def take_list(self, key: str) -> list[object]:
+        return self.take(key, [])
+
+    def take_id(self, key: str) -> str:
+        return source_id(self.fields.pop(key, None), self.where)
+
+    def take_text(self, sections: dict[str, str]) -> str:
+        """The title and the description, then each of `sections` under its label."""
+        parts = []
+        for key, label in ({"title": "", "description": ""} | sections).items():
+            value = self.fields.get(key)
+            if isinstance(value, list) and all(isinstance(line, str) for line in value):
+                self.fields[key] = "\n".join(f"- {line}" for line in value)  # as models write criteria
+            if part := self.take(key, "").strip():
+                parts.append(f"{label}:\n{part}" if label else part)
+        if not parts:
+            raise invalid(f"{self.where} has no title")
+        return "\n\n".join(parts)
+
+    def finish(self, report: Report, item: str) -> None:
+        report.unused((key for key, value in self.fields.items() if value), item)
