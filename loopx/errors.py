@@ -1,6 +1,6 @@
 """The one error type, and the exit status of each code."""
 
-EXIT_STATUS = {"usage": 2, "busy": 4, "state_damaged": 5, "state_newer": 5}
+EXIT_STATUS = {"usage": 2, "busy": 4, "state_damaged": 5, "state_newer": 5, "interrupted": 130}
 
 
 class LoopxError(Exception):
@@ -16,7 +16,11 @@ class LoopxError(Exception):
         return self.message
 
     def as_json(self) -> dict[str, str]:
-        return {"code": self.code, "message": self.message, "hint": self.hint}
+        # Either text may quote an argument or a path that is not valid Unicode.
+        message, hint = (
+            text.encode(errors="backslashreplace").decode() for text in (self.message, self.hint)
+        )
+        return {"code": self.code, "message": message[:4000], "hint": hint[:1000]}
 
 
 def usage(message: str, hint: str = "Add --help to the command to see what it takes.") -> LoopxError:

@@ -1,15 +1,17 @@
 """Limits and checks on what enters the state, and how times and long texts are written."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from zlib import crc32
 
+from loopx.episode.plain import digest
 from loopx.errors import LoopxError, usage
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MAX_TEXT_BYTES = 16 * 1024
 MAX_EVIDENCE_BYTES = 64 * 1024
+MAX_PATH_BYTES = 400  # every command in a packet repeats the state directory
 MAX_OPEN_TODOS = 100_000
 MAX_IMPORT_BYTES = 64 * 1024 * 1024
 MAX_NUMBER = 10**15  # sums of these stay exact, and inside what JSON readers accept
@@ -54,11 +56,34 @@ evidence = sized(MAX_EVIDENCE_BYTES, blank=True)
 label = sized(1024)
 
 
+def unicode(value: str) -> str:
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise usage("the text is not valid Unicode", "Pass it as UTF-8.") from None
+    return value
+
+
+@contextmanager
+def about(what: str) -> Iterator[None]:
+    """Say which argument or item a refusal is about."""
+    try:
+        yield
+    except LoopxError as error:
+        raise LoopxError(error.code, f"{what}: {error.message}", error.hint) from None
+
+
 def system_text(value: str) -> None:
     """A path or a shell command: the operating system takes no NUL in either."""
     text(value)
     if "\0" in value:
         raise usage("a path or command cannot hold a NUL character")
+
+
+def path(value: str) -> None:
+    system_text(value)
+    if len(value.encode()) > MAX_PATH_BYTES or not value.isprintable():
+        raise usage(f"a path must be printable, and at most {MAX_PATH_BYTES} bytes")
 
 
 def between(low: float, high: float = MAX_NUMBER) -> Callable[[float], None]:
@@ -107,7 +132,11 @@ def cut(value: str, limit: int) -> str:
     return value if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
 
 
+def inert(value: str) -> str:
+    """Text that a terminal will show and not obey: controls and direction overrides are spelt out."""
+    hostile = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(hostile, lambda match: ascii(match[0])[1:-1], value.replace("\r\n", "\n"))
+
+
 def fingerprint(*parts: object) -> str:
-    """64 bits that tell values apart. Not for secrets; hashlib would cost every call its import."""
-    data = "\x1f".join(map(str, parts)).encode()
-    return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
+    return digest("\0".join(map(str, parts)))

@@ -1,0 +1,205 @@
+"""A read lens over packets, and the settlement algebra.
+
+The lens gives names to a packet's parts and grants no right to run them. The algebra is what the
+three settlement adapters (commands, the turn driver, task leases) share; each has its own executor.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from loopx.errors import LoopxError
+
+Value = TypeVar("Value")
+Next = TypeVar("Next")
+
+StepKind = Literal["validation", "durable_writeback", "quota_spend", "terminal_closeout"]
+FailureKind = Literal[
+    "identity_mismatch",
+    "permission_denied",
+    "budget_rejected",
+    "validation_failed",
+    "writeback_missing",
+    "writeback_rejected",
+    "quota_spend_rejected",
+    "terminal_closeout_rejected",
+    "cancelled",
+]
+_KIND_OF_ERROR: dict[str, FailureKind] = {
+    "identity_mismatch": "identity_mismatch",
+    "no_open_turn": "identity_mismatch",
+    "turn_not_found": "identity_mismatch",
+    "permission_denied": "permission_denied",
+    "budget_rejected": "budget_rejected",
+    "writeback_missing": "writeback_missing",
+    "cancelled": "cancelled",
+}
+_KIND_OF_STEP: dict[StepKind, FailureKind] = {
+    "validation": "validation_failed",
+    "durable_writeback": "writeback_rejected",
+    "quota_spend": "quota_spend_rejected",
+    "terminal_closeout": "terminal_closeout_rejected",
+}
+
+
+class EffectStep(NamedTuple):
+    kind: str
+    owner: str  # agent, host or user
+    command: str | None = None
+    needs: Sequence[str] = ()
+    on_failure: str = "stop"
+
+
+class EffectProgram(NamedTuple):
+    execution_mode: str
+    ordered_steps: Sequence[EffectStep]
+
+    @classmethod
+    def from_packet(cls, packet: Mapping[str, Any]) -> "EffectProgram":
+        """Read the steps of any command's result."""
+        effect = packet["next_effect"]
+        return cls(effect["execution_mode"], [EffectStep(**step) for step in effect["ordered_steps"]])
+
+
+class EffectRequest(NamedTuple):
+    goal_id: str
+    agent_id: str
+    turn_instance_id: str | None
+
+
+class EffectInterpretation(NamedTuple):
+    lane: str
+    obligation: str
+    interaction_mode: str
+    capability_action: str
+    cadence_class: str
+
+
+class EffectObservation(NamedTuple):
+    should_run: bool
+    decision: str
+    effective_action: str
+    recommended_action: str
+
+
+class EffectNext(NamedTuple):
+    program: EffectProgram
+    next_wake_at: str | None
+
+
+class EffectTurn(NamedTuple):
+    request: EffectRequest
+    interpretation: EffectInterpretation
+    observation: EffectObservation
+    next_effect: EffectNext
+
+    @classmethod
+    def from_packet(cls, packet: Mapping[str, Any]) -> "EffectTurn":
+        """Read a `quota should-run` packet."""
+        lane, hint, turn = packet["work_lane_contract"], packet["scheduler_hint"], packet["turn"]
+        return cls(
+            EffectRequest(packet["goal_id"], packet["agent_id"], turn and turn["turn_instance_id"]),
+            EffectInterpretation(
+                lane["lane"],
+                lane["obligation"],
+                packet["interaction_contract"]["mode"],
+                packet["capability_gate"]["action"],
+                hint["cadence_class"],
+            ),
+            EffectObservation(*(packet[field] for field in EffectObservation._fields)),
+            EffectNext(EffectProgram.from_packet(packet), hint["next_wake_at"]),
+        )
+
+
+class SettlementIdentity(NamedTuple):
+    goal_id: str
+    agent_id: str
+    todo_id: str
+    turn_instance_id: str
+
+    @property
+    def effect_id(self) -> str:
+        return ":".join(self)
+
+
+class SettlementStep(NamedTuple):
+    kind: StepKind
+    owner: str
+    precondition: StepKind | None
+    idempotency_key: str
+    expected_receipt: StepKind
+
+
+class SettlementReceipt(NamedTuple):
+    step_kind: StepKind
+    effect_id: str
+    status: str = "committed"
+
+
+class SettlementFailure(NamedTuple):
+    kind: FailureKind
+    step_kind: StepKind
+    reason: str
+    hint: str = ""
+    code: str = ""  # the underlying error's, where that says more than `kind`
+
+    @classmethod
+    def of(cls, error: LoopxError, step_kind: StepKind) -> "SettlementFailure":
+        kind = _KIND_OF_ERROR.get(error.code) or _KIND_OF_STEP[step_kind]
+        return cls(kind, step_kind, error.message, error.hint, error.code)
+
+
+class SettlementResult(NamedTuple, Generic[Value]):
+    """A value or a failure, with the receipts of everything committed on the way."""
+
+    value: Value | None = None
+    receipts: tuple[SettlementReceipt, ...] = ()
+    failure: SettlementFailure | None = None
+
+    def bind(self, step: "Callable[[Value], SettlementResult[Next]]") -> "SettlementResult[Next]":
+        """Run `step` only if nothing has failed, and carry the receipts forward either way."""
+        if self.failure:
+            return SettlementResult(None, self.receipts, self.failure)
+        result = step(self.value)  # type: ignore[arg-type]  # without a failure there is a value
+        return result._replace(receipts=self.receipts + result.receipts)
+
+    def as_json(self) -> dict[str, Any]:
+        """The part of a result that is the same for every adapter."""
+        receipts = [receipt._asdict() for receipt in self.receipts]
+        if (failure := self.failure) is None:
+            return {"ok": True, "receipts": receipts, "failure": None}
+        return {
+            "ok": False,
+            "error": {"code": failure.code or failure.kind, "message": failure.reason, "hint": failure.hint},
+            "receipts": receipts,
+            "failure": {"kind": failure.kind, "step_kind": failure.step_kind, "reason": failure.reason},
+        }
+
+
+class SettlementPlan(NamedTuple):
+    identity: SettlementIdentity
+    steps: Sequence[SettlementStep]
+
+    @classmethod
+    def of(cls, identity: SettlementIdentity, owner: str, kinds: Sequence[StepKind]) -> "SettlementPlan":
+        """Steps in order, each needing the receipt of the one before."""
+        before: list[StepKind | None] = [None, *kinds]
+        key = identity.effect_id
+        return cls(
+            identity, [SettlementStep(k, owner, before[i], f"{key}#{k}", k) for i, k in enumerate(kinds)]
+        )
+
+    def step(
+        self, kind: StepKind, effect: Callable[[Value], Next]
+    ) -> "Callable[[Value], SettlementResult[Next]]":
+        """Fit an effect to `bind`: it earns this step's receipt, or its refusal becomes a failure."""
+        expected = next(step.expected_receipt for step in self.steps if step.kind == kind)
+
+        def run(value: Value) -> SettlementResult[Next]:
+            try:
+                return SettlementResult(
+                    effect(value), (SettlementReceipt(expected, self.identity.effect_id),)
+                )
+            except LoopxError as error:
+                return SettlementResult(failure=SettlementFailure.of(error, kind))
+
+        return run

@@ -1,0 +1,47 @@
+"""The layers that can answer for the whole goal, before any work is looked at."""
+
+from loopx.control_plane import quota as ledger
+from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.values import iso
+from loopx.control_plane.verdict import Verdict
+
+
+def lifecycle(situation: Situation) -> Verdict | None:
+    goal = situation.goal
+    if goal.status == "closed":
+        return Verdict("goal_closed", "the goal is closed")
+    if goal.status == "paused" or goal.compute == 0:
+        return Verdict("goal_paused", "the goal is paused" if goal.status == "paused" else "compute is 0")
+    return None
+
+
+def recovery(situation: Situation) -> Verdict | None:
+    state, request = situation.state, situation.request
+    if request.settled:
+        return Verdict("turn_settled", f"turn {request.turn_instance_id} is already settled")
+    turn = state.turn_of(request.agent_id or "")
+    if turn is None:
+        return None
+    name = turn.turn_instance_id
+    if turn.steps:
+        return Verdict("settlement_unfinished", f"turn {name} is written back but not spent", turn.subject)
+    if name == request.turn_instance_id:
+        return Verdict(turn.reason_code, turn.reason, turn.subject, concerns=turn.concerns)
+    until = state.expiry(turn)
+    return Verdict("turn_in_progress", f"this agent's turn {name} is still open", turn.subject, until)
+
+
+def quota(situation: Situation) -> Verdict | None:
+    state, goal, now, slots = situation.state, situation.goal, situation.now, situation.request.slots
+    if overruns := ledger.overruns(state, now):
+        return Verdict("budget_exhausted", "; ".join(overrun.reason for overrun in overruns))
+    cooldown, used = state.totals.cooldown_until, ledger.window(state, now)
+    if used.spent + used.reserved + slots > used.allowed:
+        until = max(ledger.slots_free_at(state, now, slots) or 0, cooldown) or None
+        return Verdict("quota_wait", f"the window's {used.allowed} slots are spent or reserved", until=until)
+    if cooldown > now:
+        return Verdict("quota_wait", f"a cooldown runs until {iso(cooldown)}", until=cooldown)
+    if goal.max_turns is not None and state.totals.turns + len(state.turns) >= goal.max_turns:
+        until = min(map(state.expiry, state.turns.values()))
+        return Verdict("quota_wait", "the last turns of the budget are running", until=until)
+    return None

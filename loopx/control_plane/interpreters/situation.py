@@ -1,0 +1,40 @@
+"""A decision's whole input, with the look-ups that several layers share."""
+
+from functools import cached_property
+
+from loopx.control_plane.records import ASSUMED_CAPABILITIES, Gate, Todo
+from loopx.control_plane.state import State
+from loopx.control_plane.values import fingerprint
+from loopx.control_plane.verdict import Request, Verdict
+
+
+class Situation:
+    def __init__(self, state: State, request: Request, now: float) -> None:
+        self.state = state
+        self.request = request
+        self.now = now
+        self.goal = state.goal
+        self.capabilities = ASSUMED_CAPABILITIES.union(request.capabilities)
+
+    @cached_property
+    def gates_by_subject(self) -> dict[str, Gate]:
+        return {subject: gate for gate in self.state.gates.values() for subject in gate.blocks}
+
+    @cached_property
+    def todos(self) -> list[Todo]:
+        return sorted(self.state.todos.values())
+
+    @cached_property
+    def open_ids(self) -> set[str]:
+        return set(self.state.todos)
+
+    def missing(self, todo: Todo) -> list[str]:
+        has = self.capabilities.union(todo.target_capabilities, todo.granted_capabilities)
+        return [name for name in todo.required_capabilities if name not in has]
+
+    def ask_owner(self, cause: str, subject: str, question: str) -> Verdict:
+        """A gate of loopx's own. It follows from the state, so even a bare read can name it."""
+        gate_id = f"{cause}-{fingerprint(subject, self.state.guard(subject).approvals)[:10]}"
+        return Verdict(
+            "owner_needed", question, subject, gate=Gate(gate_id, question, [subject], cause=cause)
+        )

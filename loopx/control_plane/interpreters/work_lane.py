@@ -1,0 +1,117 @@
+"""The work lane: a verdict for each piece of open work, from gates, times, claims and leases."""
+
+from collections.abc import Iterator, Sequence
+
+from loopx.control_plane import leases
+from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.records import MESSAGE, MONITOR, PLAN, Gate, Monitor, Todo
+from loopx.control_plane.values import DAY, iso
+from loopx.control_plane.verdict import Verdict
+
+ABSENT_AFTER = DAY
+
+
+def work_lane(situation: Situation) -> Iterator[Verdict]:
+    state = situation.state
+    for message in sorted(state.messages.values()):
+        subject = MESSAGE + message.message_id
+        yield held(situation, subject) or Verdict("inbox_message", "the owner sent a message", subject)
+    for gate in wide_gates(situation):
+        yield Verdict("goal_gated", gate.question, gate=gate)
+
+    by_due_time = sorted(state.monitors.values(), key=lambda monitor: monitor.due_at)
+    monitors = [verdict for monitor in by_due_time if (verdict := _propose_monitor(situation, monitor))]
+    # Polls and todos take turns, so that a short cadence cannot starve the plan.
+    monitors_first = state.totals.last_action != "monitor_due"
+    if monitors_first:
+        yield from monitors
+    open_ids = situation.open_ids
+    for todo in situation.todos:
+        # A todo behind an open one needs no verdict: some prerequisite's speaks for it.
+        if todo.cancelled_after or open_ids.isdisjoint(todo.after):
+            yield propose_todo(situation, todo)
+    if not monitors_first:
+        yield from monitors
+
+    if not state.todos:
+        for gate in state.gates.values():
+            yield Verdict("owner_needed", gate.question, gate=gate)
+        if not (state.messages or state.gates or any(not m.watch_only for m in by_due_time)):
+            yield held(situation, PLAN) or Verdict("plan_empty", "there is no open work", PLAN)
+
+
+def wide_gates(situation: Situation) -> Iterator[Gate]:
+    totals = situation.state.totals
+    for gate in situation.state.gates.values():
+        if gate.is_global or situation.request.agent_id in gate.blocks_agents:
+            yield gate
+    if totals.stalls >= situation.goal.goal_stall_limit:
+        question = f"{totals.stalls} turns in a row made no progress. Go on?"
+        yield Gate(f"goal_stalled-{totals.answers}", question, is_global=True, cause="goal_stalled")
+
+
+def held(situation: Situation, subject: str, scopes: Sequence[str] = ()) -> Verdict | None:
+    """The gate or the lease that keeps this agent off a subject."""
+    if gate := situation.gates_by_subject.get(subject):
+        return Verdict("owner_needed", gate.question, subject, gate=gate)
+    agent_id = situation.request.agent_id
+    for lease in leases.in_the_way(situation.state, subject, scopes):
+        # An agent may begin a turn under a task lease of its own.
+        passable = lease.turn_instance_id is None and agent_id in (None, lease.agent_id)
+        if lease.expires_at > situation.now and not passable:
+            what = (
+                subject
+                if lease.subject == subject
+                else f"{lease.subject}, which writes where {subject} does,"
+            )
+            reason = f"{what} is held by {lease.agent_id} until {iso(lease.expires_at)}"
+            return Verdict("work_waiting", reason, subject, lease.expires_at)
+    return None
+
+
+def propose_todo(situation: Situation, todo: Todo) -> Verdict:
+    name, agent_id = todo.todo_id, situation.request.agent_id
+    if verdict := held(situation, name, todo.write_scopes):
+        return verdict
+    if todo.cancelled_after:
+        return Verdict("plan_stuck", f"{name} waits for {todo.cancelled_after[0]}, which was cancelled", name)
+    if waits_for := [other for other in todo.after if other in situation.open_ids]:
+        return Verdict("work_waiting", f"{name} waits for {', '.join(waits_for[:5])}", name)
+    if todo.not_before and todo.not_before > situation.now:
+        return Verdict("work_waiting", f"{name} waits until {iso(todo.not_before)}", name, todo.not_before)
+    if agent_id in todo.excluded_agents:
+        return Verdict("work_waiting", f"{name} is for an agent other than {agent_id}", name)
+    if todo.claimed_by and agent_id not in (None, todo.claimed_by):
+        return claim(situation, todo)
+    return Verdict("todo_runnable", f"{name} is the best runnable todo", name)
+
+
+def claim(situation: Situation, todo: Todo) -> Verdict:
+    """How a claimed todo looks to everyone but its claimant."""
+    name, claimant = todo.todo_id, todo.claimed_by or ""
+    absent_at = max(todo.claimed_at or 0, situation.state.agent(claimant).seen_at) + ABSENT_AFTER
+    if situation.now < absent_at:
+        return Verdict("work_waiting", f"{name} is claimed by {claimant}", name, absent_at)
+    question = f"{name} is claimed by {claimant}, absent for over a day. Release it to other agents?"
+    return situation.ask_owner("absent_claimant", name, question)
+
+
+def _propose_monitor(situation: Situation, monitor: Monitor) -> Verdict | None:
+    subject, now = MONITOR + monitor.monitor_id, situation.now
+    expired = monitor.expires_at is not None and monitor.expires_at <= now
+    due = not (monitor.probe or expired) and monitor.due_at <= now
+    if monitor.watch_only and not due:
+        return None
+    if verdict := held(situation, subject):
+        return None if monitor.watch_only else verdict
+    if expired:
+        return Verdict("plan_stuck", f"{subject} has expired", subject)
+    # Polls by a probe are free, so only those that take a model have a limit unasked.
+    limit = monitor.unchanged_limit or (
+        0 if monitor.probe or monitor.watch_only else situation.goal.unchanged_limit
+    )
+    if 0 < limit <= monitor.unchanged:
+        return Verdict("plan_stuck", f"{subject} was unchanged {monitor.unchanged} times in a row", subject)
+    if due:
+        return Verdict("monitor_due", f"{subject} is due", subject)
+    return Verdict("monitors_quiet", "only monitors are open, and none needs the agent", subject)

@@ -1,0 +1,54 @@
+"""From a verdict to the steps that carry it out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from loopx.control_plane import monitors, quota
+from loopx.control_plane.effect_program import EffectStep
+from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.records import Gate
+from loopx.control_plane.scheduler import PAUSED
+from loopx.control_plane.steps import WORK, Caller
+from loopx.control_plane.verdict import Verdict
+
+
+def host_steps(
+    situation: Situation, verdict: Verdict, caller: Caller, hint: dict[str, Any], *, notify: bool, most: int
+) -> Iterator[EffectStep]:
+    # The acknowledgement comes first: every later step may change the state and outdate its token.
+    if (app := hint.get("codex_app")) and app["apply_needed"]:
+        yield caller.scheduler_ack(hint["reset_token"], app["recommended_rrule"] or PAUSED)
+    if notify:
+        yield caller.notify()
+    if verdict.row.cadence != "stopped":
+        due = monitors.due_probes(situation.state, situation.now)
+        yield from (caller.probe(monitor.monitor_id) for monitor in due[:most])
+        if due and not verdict.should_run:
+            yield caller.should_run()
+
+
+def turn_steps(
+    situation: Situation, verdict: Verdict, caller: Caller, gates: Sequence[Gate], begin: Sequence[str]
+) -> list[EffectStep]:
+    """`begin` is a fresh turn id, then the flags that opening the turn must repeat."""
+    state, subject = situation.state, verdict.subject or ""
+    turn = state.turn_of(caller.agent_id)
+    if verdict.should_run and turn:
+        return [WORK, caller.report(turn.turn_instance_id, subject)]
+    if verdict.should_run:
+        pinned = ["--todo-id", subject] if subject in state.todos else []
+        return [caller.begin_turn(*begin, *pinned), WORK, caller.report(begin[0], subject)]
+    if verdict.code == "settlement_unfinished" and turn:
+        return [caller.spend(turn.turn_instance_id), caller.should_run()]
+    if verdict.code == "turn_in_progress" and turn:
+        name = turn.turn_instance_id
+        return [caller.begin_turn(name, kind="resume_turn"), WORK, caller.report(name, subject)]
+    if verdict.code in ("turn_settled", "todo_unavailable"):
+        return [caller.should_run()]
+    if verdict.code == "budget_exhausted":
+        return [caller.raise_budget(quota.overruns(state, situation.now))]
+    if verdict.code == "goal_paused":
+        if situation.goal.status == "paused":
+            return [caller.resume()]
+        return [EffectStep("resume_goal", "user", caller.command("goal", "set", "--compute", "1"))]
+    return [caller.answer_gate(gate) for gate in gates] if verdict.gate else []

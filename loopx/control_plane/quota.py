@@ -1,0 +1,112 @@
+"""The rolling window of slots, and the lifetime budgets."""
+
+from typing import NamedTuple
+
+from loopx.control_plane.records import Goal, Turn
+from loopx.control_plane.state import State
+from loopx.control_plane.values import DAY, HOUR, MAX_NUMBER, MINUTE, iso
+
+EXACT_SPENDS = 1500  # a larger allowance shares time buckets, so the live table stays this small
+LONGEST_MINIMUM_COOLDOWN = HOUR
+
+
+class Window(NamedTuple):
+    allowed: int
+    spent: int
+    reserved: int
+
+
+class Overrun(NamedTuple):
+    flag: str
+    reason: str
+    raised: str  # a value for `flag` that lets work go on
+
+
+def allowed_slots(goal: Goal) -> int:
+    return int(round(goal.window_hours * 60 * goal.compute, 6))
+
+
+def window(state: State, now: float) -> Window:
+    start = now - state.goal.window_hours * HOUR
+    return Window(
+        allowed_slots(state.goal),
+        sum(slots for at, slots in state.spends.items() if float(at) > start),
+        sum(turn.slots for turn in state.turns.values() if turn.began_at > start),
+    )
+
+
+def slots_free_at(state: State, now: float, slots: int) -> float | None:
+    """When enough will have aged out for `slots` more, if that is ever."""
+    length = state.goal.window_hours * HOUR
+    held = [(float(at), count) for at, count in state.spends.items()]
+    held += [(turn.began_at, turn.slots) for turn in state.turns.values()]
+    excess = sum(count for _, count in held) + slots - allowed_slots(state.goal)
+    for at, count in sorted(held):
+        excess -= count
+        if excess <= 0:
+            return max(now, at + length)
+    return None
+
+
+def overruns(state: State, now: float) -> list[Overrun]:
+    goal, totals = state.goal, state.totals
+    turns = totals.turns + sum(state.expiry(turn) <= now for turn in state.turns.values())
+    found = [
+        Overrun(
+            flag, f"the budget of {limit:,} {unit} is used up ({used:,})", str(min(2 * used or 1, MAX_NUMBER))
+        )
+        for flag, unit, used, limit in (
+            ("--max-turns", "turns", turns, goal.max_turns),
+            ("--max-tokens", "tokens", totals.tokens, goal.max_tokens),
+            ("--max-cost-usd", "USD", totals.cost_usd, goal.max_cost_usd),
+        )
+        if limit is not None and used >= limit
+    ]
+    if goal.deadline is not None and now >= goal.deadline:
+        found.append(
+            Overrun("--deadline", f"the deadline {iso(goal.deadline)} has passed", iso(now // 1 + DAY))
+        )
+    return found
+
+
+def charge(state: State, turn: Turn, now: float) -> str:
+    """Put a turn's slots in the window, and return the key that holds them.
+
+    They count from the turn's start, as its reservation did, so a late spend cannot overfill a window.
+    """
+    length, at = state.goal.window_hours * HOUR, turn.began_at
+    if allowed_slots(state.goal) > EXACT_SPENDS:
+        bucket = length / 1440
+        at = -(-at // bucket) * bucket  # up: a slot may free late, never early
+    key = f"{at:.3f}"
+    if key not in state.spends and len(state.spends) >= EXACT_SPENDS:
+        for old in [old for old in state.spends if float(old) <= now - length]:
+            del state.spends[old]
+    state.spends[key] = state.spends.get(key, 0) + turn.spent_slots
+    return key
+
+
+def start_cooldown(state: State, now: float, retry_at: float | None) -> None:
+    repeats = state.add("rate_limits") - 1
+    minimum = min(MINUTE * 2 ** min(repeats, 10), LONGEST_MINIMUM_COOLDOWN)
+    state.set_totals(cooldown_until=max(state.totals.cooldown_until, retry_at or 0, now + minimum))
+
+
+def report(state: State, now: float, next_eligible_at: float | None) -> dict[str, object]:
+    goal, totals, used = state.goal, state.totals, window(state, now)
+
+    def left(limit: float | None, spent: float) -> float | None:
+        return None if limit is None else max(0, round(limit - spent, 9))
+
+    return {
+        "compute": goal.compute,
+        "window_hours": goal.window_hours,
+        "allowed_slots": used.allowed,
+        "spent_slots": used.spent,
+        "reserved_slots": used.reserved,
+        "next_eligible_at": next_eligible_at and iso(next_eligible_at),
+        "turns_left": left(goal.max_turns, totals.turns + len(state.turns)),
+        "tokens_left": left(goal.max_tokens, totals.tokens),
+        "cost_usd_left": left(goal.max_cost_usd, totals.cost_usd),
+        "deadline": goal.deadline and iso(goal.deadline),
+    }

@@ -1,0 +1,221 @@
+"""The JSON that callers rely on, as types. `loopx schema` is derived from these."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from loopx.control_plane.effect_program import FailureKind, StepKind
+from loopx.control_plane.records import Priority
+
+
+class Step(TypedDict):
+    kind: str
+    owner: Literal["agent", "host", "user"]
+    command: str | None
+    needs: list[str]
+    on_failure: str
+
+
+class NextEffect(TypedDict):
+    execution_mode: Literal["serial", "none"]
+    ordered_steps: list[Step]
+
+
+class Error(TypedDict):
+    code: str
+    message: str
+    hint: str
+
+
+class ErrorResult(TypedDict):
+    ok: Literal[False]
+    error: Error
+
+
+class OpenTurn(TypedDict):
+    turn_instance_id: str
+    effect_id: str
+    expires_at: str
+
+
+class GateAnswer(TypedDict):
+    question: str
+    decision: Literal["approved", "rejected", "answered"]
+    text: str
+
+
+class Attempt(TypedDict):
+    outcome: str
+    evidence: str
+
+
+class Work(TypedDict):
+    text: str
+    text_bytes: NotRequired[int]
+    more: NotRequired[str]
+    gate_answers: list[GateAnswer]
+    attempts: list[Attempt]
+
+
+class SelectedTodo(Work):
+    todo_id: str
+    priority: Priority
+    verify: str | None
+
+
+class Subject(Work):
+    kind: Literal["plan", "message", "monitor"]
+    id: str
+    stuck: NotRequired[list[str]]
+    last_result: NotRequired[str]
+
+
+class Quota(TypedDict):
+    compute: float
+    window_hours: float
+    allowed_slots: int
+    spent_slots: int
+    reserved_slots: int
+    next_eligible_at: str | None
+    turns_left: int | None
+    tokens_left: int | None
+    cost_usd_left: float | None
+    deadline: str | None
+
+
+class BlockedCandidate(TypedDict):
+    todo_id: str
+    missing: list[str]
+
+
+class CapabilityGate(TypedDict):
+    action: Literal["run", "repair_bridge", "ask_owner", "skip"]
+    required: list[str]
+    missing: list[str]
+    blocked_candidates: list[BlockedCandidate]
+    blocked_total: int
+
+
+class WorkLaneContract(TypedDict):
+    lane: Literal["advancement_task", "continuous_monitor", "inbox", "control_plane_recovery"]
+    obligation: str
+    must_attempt_work: bool
+
+
+class OwnerAction(TypedDict):
+    id: str
+    text: str
+
+
+class UserChannel(TypedDict):
+    action_required: bool
+    notify: Literal["NOTIFY", "DONT_NOTIFY"]
+    actions: list[OwnerAction]
+    total: int
+
+
+class AgentChannel(TypedDict):
+    must_attempt: bool
+    delivery_allowed: bool
+    quiet_noop_allowed: bool
+
+
+class InteractionContract(TypedDict):
+    mode: Literal["deliver", "user_gate", "quiet"]
+    user_channel: UserChannel
+    agent_channel: AgentChannel
+
+
+class UnchangedPoll(TypedDict):
+    count: int
+    limit: int
+
+
+class CodexApp(TypedDict):
+    recommended_rrule: str | None
+    apply_needed: bool
+
+
+class SchedulerHint(TypedDict):
+    action: Literal["run_now", "backoff", "stop"]
+    cadence_class: Literal["active", "monitor", "peer", "owner", "stopped"]
+    next_wake_at: str | None
+    reset_token: str
+    unchanged_poll: UnchangedPoll
+    codex_app: NotRequired[CodexApp]
+
+
+class LoopSignal(TypedDict):
+    kind: str
+    message: str
+
+
+class EpisodeFacts(TypedDict):
+    since_progress: int
+    stalls: int
+    signals: list[LoopSignal]
+    avoid: list[str]
+    memory: dict[str, float]
+
+
+class Receipt(TypedDict):
+    step_kind: StepKind
+    effect_id: str
+    status: Literal["committed"]
+
+
+class Packet(TypedDict):
+    ok: Literal[True]
+    should_run: bool
+    decision: Literal["run", "repair", "gate", "wait", "quiet"]
+    effective_action: str
+    state: Literal["eligible", "waiting", "throttled", "operator_gate", "paused", "terminal_no_followup"]
+    turn: OpenTurn | None
+    reason_code: str
+    reason: str
+    recommended_action: str
+    goal_id: str
+    agent_id: str
+    objective: str
+    schema_version: int
+    selected_todo: SelectedTodo | None
+    subject: Subject | None
+    quota: Quota
+    capability_gate: CapabilityGate
+    work_lane_contract: WorkLaneContract
+    interaction_contract: InteractionContract
+    scheduler_hint: SchedulerHint
+    episode: EpisodeFacts
+    next_effect: NextEffect
+    receipts: NotRequired[list[Receipt]]
+    dry_run: NotRequired[bool]
+
+
+class Failure(TypedDict):
+    kind: FailureKind
+    step_kind: StepKind
+    reason: str
+
+
+class Check(TypedDict):
+    command: str
+    passed: bool
+    exit_code: int | None
+    output: str
+
+
+class Settlement(TypedDict):
+    ok: bool
+    replayed: bool
+    turn_instance_id: str | None
+    effect_id: str | None
+    outcome: str | None
+    receipts: list[Receipt]
+    failure: Failure | None
+    spent_slots: int
+    created: list[str]
+    goal_status: Literal["active", "paused", "closed"]
+    next_effect: NextEffect
+    check: NotRequired[Check]
+    stalled: NotRequired[str]
+    observation: NotRequired[str]
+    error: NotRequired[Error]
+    dry_run: NotRequired[bool]
