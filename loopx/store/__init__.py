@@ -1,0 +1,1 @@
+"""Where goals are kept. `protocol` says what a store does; `files` and `postgres` do it."""

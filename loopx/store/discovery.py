@@ -1,0 +1,82 @@
+"""Finding the state directory and the project from the current directory."""
+
+import os
+from collections.abc import Iterator
+
+from loopx.errors import LoopxError
+from loopx.store import disk
+from loopx.store.files import holds_state
+
+NAME = ".loopx"
+
+
+def _upward(directory: str) -> Iterator[str]:
+    yield directory
+    while (parent := os.path.dirname(directory)) != directory:
+        yield (directory := parent)
+
+
+def _named_by(path: str, prefix: str = "") -> str:
+    """The directory that a one-line file names, relative to that file."""
+    with disk.typed_errors(path), open(path, encoding="utf-8-sig", errors="replace") as file:
+        line = file.readline(4096).strip().removeprefix(prefix)
+    if not line or "\0" in line:
+        raise LoopxError("invalid_file", f"{path} names no directory", "Write one path in it, as UTF-8.")
+    return os.path.normpath(os.path.join(os.path.dirname(path), line))
+
+
+def worktree(directory: str) -> str | None:
+    return next((top for top in _upward(directory) if os.path.exists(os.path.join(top, ".git"))), None)
+
+
+def main_worktree(top: str) -> str:
+    """The worktree that `top` is linked to, or `top` itself."""
+    if os.path.isfile(link := os.path.join(top, ".git")):
+        common = os.path.join(_named_by(link, "gitdir: "), "commondir")
+        if os.path.isfile(common):  # a submodule has none
+            repository = _named_by(common)
+            return os.path.dirname(repository) if os.path.basename(repository) == ".git" else repository
+    return top
+
+
+def in_main_worktree(directory: str) -> str:
+    top = worktree(directory)
+    return (
+        os.path.normpath(os.path.join(main_worktree(top), os.path.relpath(directory, top)))
+        if top
+        else directory
+    )
+
+
+def nearest(cwd: str) -> tuple[str, str] | None:
+    """The nearest project with a `.loopx`, and the state directory that it is or names."""
+    for start in dict.fromkeys([in_main_worktree(cwd), cwd]):
+        for project in _upward(start):
+            path = os.path.join(project, NAME)
+            if os.path.isfile(path):
+                return project, _named_by(path)
+            if holds_state(path):
+                return project, path
+    return None
+
+
+def user_directory() -> str:
+    from platformdirs import user_state_dir
+
+    return user_state_dir("loopx", appauthor=False)
+
+
+def for_new_state(cwd: str) -> str:
+    """Where `init` puts the state: this project's own, never that of a project further up."""
+    top = worktree(cwd)
+    project, found = main_worktree(top) if top else cwd, nearest(cwd)
+    if found and (not top or len(found[0]) >= len(project)):
+        return found[1]
+    path = os.path.join(project, NAME)
+    if os.path.isdir(path) and set(os.listdir(path)) - {".gitignore", "goals", "loopx-state.json.new"}:
+        raise LoopxError(
+            "foreign_state",
+            f"{path} belongs to another program, perhaps the original LoopX",
+            "Rename it, or keep this state elsewhere with --global or --state-dir.",
+        )
+    return path

@@ -1,0 +1,81 @@
+"""Durable writes, and reading a file of lines from either end."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from loopx.errors import LoopxError
+
+BLOCK_BYTES = 64 * 1024
+
+
+@contextmanager
+def typed_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LoopxError(
+            "storage_error",
+            f"cannot use {error.filename or path}: {error.strerror or error}",
+            "Check the path, its permissions and the free space, then repeat the command.",
+        ) from error
+
+
+def private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def replace(path: str, chunks: Iterable[bytes], mode: int = 0o600) -> None:
+    """Publish a whole file or nothing. The temporary name is fixed, so crashes leave at most one."""
+    temporary = f"{path}.new"
+    try:
+        with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.remove(temporary)
+        raise
+
+
+def sync_directory(path: str) -> None:
+    if os.name == "posix":  # Windows cannot open a directory
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def append(path: str, offset: int, line: bytes) -> None:
+    """Write a line at `offset`, over any unfinished one. On failure, take it back."""
+    with open(path, "r+b", buffering=0) as file:
+        try:
+            if file.seek(0, os.SEEK_END) != offset:
+                file.truncate(offset)
+                file.seek(offset)
+            rest = memoryview(line)
+            while rest:
+                rest = rest[os.write(file.fileno(), rest) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(offset)
+            raise
+
+
+def lines_backward(file: BinaryIO, end: int) -> Iterator[bytes]:
+    """The lines before offset `end`, last first. The byte before `end` must be a newline."""
+    position, pieces = end - 1, [b"\n"]
+    while position > 0:
+        start = max(0, position - BLOCK_BYTES)
+        file.seek(start)
+        first, *whole = file.read(position - start).split(b"\n")
+        for piece in reversed(whole):
+            yield b"".join([piece, *reversed(pieces)])
+            pieces = [b"\n"]
+        pieces.append(first)
+        position = start
+    yield b"".join(reversed(pieces))

@@ -1,0 +1,118 @@
+"""A goal's live tables in memory: a checkpoint plus the commits after it.
+
+A checkpoint is a sealed header and one JSON document per table, a line each. A table is parsed only
+when it is used, and being one file, a checkpoint is replaced without readers ever seeing a mixture.
+"""
+
+from typing import Any
+from zlib import crc32
+
+import orjson
+
+from loopx.store import codec
+from loopx.store.codec import Commit
+
+LONGEST_TAIL_BYTES = 64 * 1024
+
+
+class Image:
+    def __init__(self) -> None:
+        self.revision = 0
+        self.peak = 0.0  # the latest time of any commit; clocks can step back
+        self.seal = ""  # the end of the last commit's line, which ties a checkpoint to its journal
+        self.tail_bytes = 0
+        self.has_draft = False  # holds changes that were never committed, so it must not be reused
+        self._checkpoint_bytes = 0
+        self._documents: dict[str, bytes] = {}
+        self._deferred: dict[str, list[Commit]] = {}
+        self._tables: dict[str, dict[str, Any]] = {}
+        self._changed: set[str] = set()
+
+    def rows(self, table: str) -> dict[str, Any]:
+        rows = self._tables.get(table)
+        if rows is None:
+            rows = self._tables[table] = codec.decode_rows(
+                table, orjson.loads(self._documents.get(table, b"{}"))
+            )
+            for commit in self._deferred.pop(table, ()):
+                _fold(table, rows, commit)
+        return rows
+
+    def table_names(self) -> list[str]:
+        return list({**self._documents, **self._tables})
+
+    def archived(self, table: str, key: str) -> Any:
+        commit = self.archiving_commit(f"{table}/{key}")
+        return commit and codec.decode_rows(table, {key: commit["archive"][table][key]})[key]
+
+    def archiving_commit(self, key: str) -> Commit | None:
+        """The latest commit that archived `table/id`. A bare image has no archive."""
+        return None
+
+    def apply(self, commit: Commit) -> None:
+        """Fold in a commit that was read. This needs no knowledge of what the records mean."""
+        for table in self._advance(commit):
+            if table in self._documents and table not in self._tables:
+                self._deferred.setdefault(table, []).append(commit)
+                continue
+            rows = self.rows(table)
+            _fold(table, rows, commit)
+            if not rows:
+                self._forget(table)
+
+    def follow(self, commit: Commit, line: bytes, *, own: bool = False) -> None:
+        """Move past a line of the journal. The tables already hold the changes of an `own` commit."""
+        if own:
+            self._advance(commit)
+        else:
+            self.apply(commit)
+        self.seal = line[-codec.SEAL_BYTES :].decode()
+        self.tail_bytes += len(line)
+
+    @property
+    def wants_checkpoint(self) -> bool:
+        # In proportion to its size, so that checkpoints cost each commit the same in any goal.
+        return self.tail_bytes > max(LONGEST_TAIL_BYTES, self._checkpoint_bytes // 16)
+
+    def dump(self, **extra: object) -> bytes:
+        for table in self._changed:
+            self._documents[table] = orjson.dumps(codec.encode_rows(table, self.rows(table)))
+        for table in [table for table, rows in self._tables.items() if not rows]:
+            self._forget(table)
+        self._changed.clear()
+        tables = sorted(self._documents)
+        body = b"".join(self._documents[table] + b"\n" for table in tables)
+        header = {"format": codec.FORMAT, "rev": self.revision, "peak": self.peak, "seal": self.seal}
+        self._checkpoint_bytes, self.tail_bytes = len(body), 0
+        return codec.seal({**header, **extra, "tables": tables, "tables_crc": crc32(body)}) + body
+
+    def load(self, checkpoint: bytes, where: str) -> dict[str, Any] | None:
+        """Start from a checkpoint and return its header, or None if it is not intact."""
+        end = checkpoint.find(b"\n") + 1
+        header = codec.unseal(checkpoint[:end])
+        if header is None:
+            return None
+        codec.require_format(header.get("format"), where)
+        if header["tables_crc"] != crc32(memoryview(checkpoint)[end:]):
+            return None
+        self._documents = dict(zip(header["tables"], checkpoint.split(b"\n")[1:], strict=False))
+        self.revision, self.peak, self.seal = header["rev"], header["peak"], header["seal"]
+        self._checkpoint_bytes = len(checkpoint)
+        return header
+
+    def _advance(self, commit: Commit) -> set[str]:
+        self.revision, self.peak = commit["rev"], max(self.peak, commit["at"])
+        tables = {*commit.get("remove", ()), *commit.get("put", ())}
+        self._changed |= tables
+        return tables
+
+    def _forget(self, table: str) -> None:
+        del self._tables[table]
+        self._documents.pop(table, None)
+        self._changed.discard(table)
+
+
+def _fold(table: str, rows: dict[str, Any], commit: Commit) -> None:
+    for key in commit.get("remove", {}).get(table, ()):
+        rows.pop(key, None)
+    rows.update(codec.decode_rows(table, commit.get("put", {}).get(table, {})))

@@ -1,0 +1,88 @@
+"""Finds archived records in the journal without reading it.
+
+The index is a few immutable files of sorted, checksummed lines: `["turn/t1","<offset>","<crc>"]`.
+Each checkpoint adds one and merges those of like size, so a look-up is a handful of bisections.
+"""
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import groupby
+from typing import BinaryIO
+from zlib import crc32
+
+from loopx.store import disk
+
+Segment = tuple[str, int]  # file name and size
+PREFIX = "index-"
+GROWTH = 4  # each segment is at least this many times larger than the next
+_CRC_BYTES = len('"00000000"]\n')
+_VALUE_BYTES = len('"000000000000",') + _CRC_BYTES
+
+
+class IndexDamaged(Exception):
+    """The index cannot be trusted; the journal can replace it."""
+
+
+def _sealed(body: bytes) -> bytes:
+    return b'%s"%08x"]\n' % (body, crc32(body))
+
+
+def _checked(line: bytes) -> bytes:
+    if line != _sealed(line[:-_CRC_BYTES]):
+        raise IndexDamaged
+    return line
+
+
+def _open(directory: str, segment: Segment) -> BinaryIO:
+    path = os.path.join(directory, segment[0])
+    try:
+        if os.stat(path).st_size != segment[1]:
+            raise IndexDamaged
+        return open(path, "rb", buffering=512)
+    except FileNotFoundError:
+        raise IndexDamaged from None
+
+
+def lines(directory: str, segment: Segment) -> Iterator[bytes]:
+    with _open(directory, segment) as file:
+        yield from map(_checked, file)
+
+
+def find(directory: str, segments: list[Segment], key: str) -> int | None:
+    """The offset of the latest commit that archived `key`."""
+    wanted = b'["%s",' % key.encode()
+    for segment in reversed(segments):
+        with _open(directory, segment) as file:
+            line = _first_line_from(file, segment[1], wanted)
+        if line.startswith(wanted):
+            return int(line[-_VALUE_BYTES + 1 : -_CRC_BYTES - 2], 16)
+    return None
+
+
+def _first_line_from(file: BinaryIO, size: int, wanted: bytes) -> bytes:
+    def line_after(position: int) -> bytes:
+        file.seek(position)
+        if position:
+            file.readline()
+        line = file.readline()
+        return _checked(line) if line else b"\xff"
+
+    return line_after(bisect_left(range(size), wanted, key=line_after))
+
+
+def extend(directory: str, segments: list[Segment], offsets: dict[str, int], revision: int) -> list[Segment]:
+    """The segments after adding `offsets`. The old files stay, for readers who still use them."""
+    from heapq import merge
+
+    if not offsets:
+        return segments
+    fresh = sorted(_sealed(b'["%s","%012x",' % (key.encode(), offset)) for key, offset in offsets.items())
+    kept, sources, size = list(segments), [iter(fresh)], sum(map(len, fresh))
+    while kept and kept[-1][1] < GROWTH * size:
+        size += kept[-1][1]
+        sources.append(lines(directory, kept.pop()))
+    latest = (max(same) for _, same in groupby(merge(*sources), key=lambda line: line[:-_VALUE_BYTES]))
+    name = f"{PREFIX}{revision}.jsonl"
+    disk.replace(os.path.join(directory, name), latest)
+    return [*kept, (name, os.stat(os.path.join(directory, name)).st_size)]

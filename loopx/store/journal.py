@@ -1,0 +1,148 @@
+"""One goal in a directory: `journal.jsonl` is the truth, and every other file is made from it."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import BinaryIO
+
+from loopx.store import codec, disk, index
+from loopx.store.codec import Commit
+from loopx.store.protocol import Ledger
+
+JOURNAL, CHECKPOINT = "journal.jsonl", "checkpoint.jsonl"
+
+
+class FileLedger(Ledger):
+    def __init__(self, directory: str, *, use_checkpoint: bool = True) -> None:
+        super().__init__()
+        self.directory = directory
+        self.path = os.path.join(directory, JOURNAL)
+        self.offset = 0
+        self._checkpoint = os.path.join(directory, CHECKPOINT)
+        self._checkpoint_stamp = self._stamp()
+        self._segments: list[index.Segment] = []
+        self._unindexed: dict[str, int] = {}
+        self._last_read: tuple[int, Commit] = (-1, {})
+        self._problems: list[str] = []
+        header = None
+        if use_checkpoint and self._checkpoint_stamp:
+            with open(self._checkpoint, "rb") as file:
+                header = self.load(file.read(), self._checkpoint)
+        if header:
+            self.offset, self._segments = header["offset"], [tuple(entry) for entry in header["index"]]
+        else:
+            self._problems.append(f"{self._checkpoint} is missing or damaged")
+
+    def is_reusable(self) -> bool:
+        """False once another process has checkpointed, and so may have removed this one's index files."""
+        return self._checkpoint_stamp == self._stamp()
+
+    def catch_up(self) -> None:
+        with self._open_journal() as file:
+            file.seek(self.offset - len(self.seal))
+            if file.read(len(self.seal)) != self.seal.encode():
+                raise codec.damaged(
+                    self.path, f"it no longer holds revision {self.revision}, as its checkpoint does"
+                )
+            for line in file:
+                if not line.endswith(b"\n"):
+                    # Unfinished, so never committed; unless it is whole but for a spoilt newline.
+                    if line[-1] and codec.unseal(line[:-1] + b"\n"):
+                        raise codec.damaged(self.path, f"revision {self.revision + 1} has a bad line end")
+                    break
+                self._pass(codec.read_commit(line, self.revision + 1, self.path), line, own=False)
+        if not self.revision:
+            raise codec.damaged(self.path, "it holds no commit")
+
+    def append(self, commit: Commit) -> None:
+        line = codec.seal(commit)
+        with disk.typed_errors(self.path):
+            disk.append(self.path, self.offset, line)
+        self._pass(commit, line, own=True)
+        if self.wants_checkpoint or self._problems:
+            # The commit stands whatever happens here; a later one will try again.
+            with suppress(OSError):
+                self.checkpoint()
+
+    def checkpoint(self) -> None:
+        try:
+            segments = index.extend(self.directory, self._segments, self._unindexed, self.revision)
+        except index.IndexDamaged:
+            self._reindex()
+            segments = index.extend(self.directory, [], self._unindexed, self.revision)
+        disk.replace(self._checkpoint, [self.dump(offset=self.offset, index=segments)])
+        in_use = {name for name, _ in (*segments, *self._segments)}
+        self._segments, self._unindexed, self._problems = segments, {}, []
+        self._checkpoint_stamp = self._stamp()
+        for name in os.listdir(self.directory):
+            if name.startswith(index.PREFIX) and name not in in_use:
+                os.remove(os.path.join(self.directory, name))
+
+    def commits(self, *, newest_first: bool = False) -> Iterator[Commit]:
+        revisions = range(self.revision, 0, -1) if newest_first else range(1, self.revision + 1)
+        with self._open_journal() as file:
+            lines = disk.lines_backward(file, self.offset) if newest_first else file
+            for revision in revisions:
+                yield codec.read_commit(next(lines, b""), revision, self.path)
+
+    def archiving_commit(self, key: str) -> Commit | None:
+        offset = self._unindexed.get(key)
+        if offset is None:
+            try:
+                offset = index.find(self.directory, self._segments, key)
+            except index.IndexDamaged:
+                self._reindex()
+                offset = self._unindexed.get(key)
+        if offset is None:
+            return None
+        if offset != self._last_read[0]:
+            with self._open_journal() as file:
+                file.seek(offset)
+                commit = codec.unseal(file.readline())
+            if commit is None:
+                raise codec.damaged(self.path, f"the commit that holds {key} fails its checksum")
+            self._last_read = (offset, commit)
+        return self._last_read[1]
+
+    def clock(self) -> float:
+        return time.time()
+
+    def derived_problems(self) -> list[str]:
+        problems = list(self._problems)
+        for segment in self._segments:
+            try:
+                sum(1 for _ in index.lines(self.directory, segment))
+            except index.IndexDamaged:
+                problems.append(f"{os.path.join(self.directory, segment[0])} is missing or damaged")
+        return problems
+
+    def _pass(self, commit: Commit, line: bytes, *, own: bool) -> None:
+        self.follow(commit, line, own=own)
+        if "archive" in commit:
+            self._unindexed.update(dict.fromkeys(codec.archive_keys(commit), self.offset))
+        self.offset += len(line)
+
+    def _reindex(self) -> None:
+        offsets, offset = {}, 0
+        with self._open_journal() as file:
+            for revision, line in enumerate(islice(file, self.revision), 1):
+                commit = codec.read_commit(line, revision, self.path)
+                offsets.update(dict.fromkeys(codec.archive_keys(commit), offset))
+                offset += len(line)
+        self._segments, self._unindexed = [], offsets
+        self._problems.append(f"the index in {self.directory} is damaged")
+
+    def _open_journal(self) -> BinaryIO:
+        try:
+            return open(self.path, "rb")
+        except FileNotFoundError:
+            raise codec.damaged(self.path, "it is missing") from None
+
+    def _stamp(self) -> tuple[int, int, int] | None:
+        try:
+            status = os.stat(self._checkpoint)
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns

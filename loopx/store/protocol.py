@@ -1,0 +1,69 @@
+"""What a store must do. It knows commits and tables, and nothing of what they mean."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from loopx.control_plane import values
+from loopx.errors import LoopxError
+from loopx.store.codec import Commit
+from loopx.store.image import Image
+
+
+class Ledger(Image):
+    """One goal at one committed revision."""
+
+    def append(self, commit: Commit) -> None:
+        """Make the next commit durable. At most once per opening, and only when opened to write."""
+        raise NotImplementedError
+
+    def commits(self, *, newest_first: bool = False) -> Iterator[Commit]:
+        """The journal up to this revision, verified, in bounded memory."""
+        raise NotImplementedError
+
+    def clock(self) -> float:
+        """The time by which all users of this store agree on leases and quota."""
+        raise NotImplementedError
+
+    def derived_problems(self) -> list[str]:
+        """What is wrong with the data that could be rebuilt from the journal."""
+        raise NotImplementedError
+
+
+class Store(Protocol):
+    location: str  # safe to print
+
+    def goal_ids(self) -> list[str]: ...
+
+    def clock(self) -> float: ...
+
+    def create(self, goal_id: str, commits: Iterable[Commit]) -> bool:
+        """Store a new goal whole, or not at all. False if the id is taken."""
+
+    def open(self, goal_id: str, *, write: bool) -> AbstractContextManager[Ledger]:
+        """Readers wait for nobody. A writer has the goal to itself until the block ends."""
+
+    def wait(self, goal_id: str, revision: int, seconds: float) -> bool:
+        """Whether the goal moved past `revision` within that time."""
+
+    def rebuild(self, goal_id: str, *, accept_loss: bool) -> list[str]:
+        """Make everything derived anew from the journal, keep a backup, and say what was done."""
+
+
+def lock_wait() -> float:
+    return values.duration(os.environ.get("LOOPX_LOCK_TIMEOUT") or "10s")
+
+
+def busy(goal_id: str) -> LoopxError:
+    return LoopxError(
+        "busy",
+        f"another process has held goal {goal_id} for over {lock_wait():g} seconds",
+        "Try again. If it lasts, end the stuck process; its lock goes with it.",
+    )
+
+
+def no_such_goal(goal_id: str, store: Store) -> LoopxError:
+    known = ", ".join(store.goal_ids()[:10])
+    hint = f"Goals here: {known}." if known else "Create one with `loopx init --objective TEXT`."
+    return LoopxError("goal_not_found", f"there is no goal {goal_id} in {store.location}", hint)
