@@ -1,0 +1,99 @@
+"""The typer app, built from the commands' signatures. It gives help, completion and usage errors."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from loopx import __version__
+from loopx.cli import catalog
+from loopx.cli.binding import COMMON, Call
+from loopx.commands.signature import REQUIRED, Parameter, parameters
+from loopx.errors import usage
+
+ABOUT = "A control plane for long-running agents: ask once per turn whether to run, and on what."
+START = "Start with `loopx demo`, or with `loopx run --plan PLAN.md --host claude`."
+
+
+def describe(function: Callable[..., Any]) -> tuple[str, str]:
+    """A command's summary and its example."""
+    summary, _, example = (inspect.getdoc(function) or "").partition("Example: ")
+    return " ".join(summary.split()), example
+
+
+def metavar(parameter: Parameter) -> str:
+    kinds = {str: ["TEXT"], int: ["N"], float: ["NUMBER"]}.get(parameter.kind, [])
+    return "|".join([*kinds, *parameter.choices])
+
+
+def help_of(parameter: Parameter) -> str:
+    default = parameter.default
+    shown = f" Default: {default}." if default and default is not REQUIRED else ""
+    return parameter.help + shown + " Repeats." * bool(parameter.repeats and not parameter.positional)
+
+
+def _declare(parameter: Parameter) -> inspect.Parameter:
+    """Every value is taken as text: the command converts it, as it does for the direct binding."""
+    hint: Any = bool if parameter.kind is bool else list[str] | None if parameter.repeats else str | None
+    settings: dict[str, Any] = {"help": help_of(parameter), "show_default": False}
+    if choices := list(parameter.choices):
+        settings["autocompletion"] = lambda: choices
+    if parameter.positional:
+        settings["help"] += f" One of {', '.join(choices)}." * bool(choices)
+        info = typer.Argument(metavar=parameter.flag, **settings)
+    else:
+        panel = "Common options" if parameter in COMMON else None
+        info = typer.Option(
+            parameter.flag, metavar=metavar(parameter) or None, rich_help_panel=panel, **settings
+        )
+    default = REQUIRED if parameter.default is REQUIRED else False if parameter.kind is bool else None
+    return inspect.Parameter(
+        parameter.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[hint, info]
+    )
+
+
+def _callback(name: str, declared: Sequence[Parameter], calls: list[Call]) -> Callable[..., None]:
+    def record(**given: Any) -> None:
+        arguments = {key: value for key, value in given.items() if value not in (None, False, [])}
+        if arguments.pop("version", False):
+            print(f"loopx {__version__}")
+            raise typer.Exit
+        calls.append(Call(name, {**(calls[-1].arguments if calls else {}), **arguments}))
+
+    signature = inspect.Signature([_declare(parameter) for parameter in declared])
+    record.__signature__ = signature  # type: ignore[attr-defined]
+    record.__annotations__ = {key: parameter.annotation for key, parameter in signature.parameters.items()}
+    return record
+
+
+def build(calls: list[Call]) -> typer.Typer:
+    """An app that only records what was asked; the last of `calls` is the command to run."""
+    app = typer.Typer(rich_markup_mode="markdown", context_settings={"help_option_names": ["-h", "--help"]})
+    version = Parameter("version", bool, (), 0, False, False, "Print the version.", ())
+    app.callback(invoke_without_command=True, help=ABOUT, epilog=START)(
+        _callback("status", [version, *COMMON], calls)
+    )
+    groups = {"": app}
+    for name, about in catalog.GROUPS.items():
+        groups[name] = typer.Typer()
+        groups[name].callback(help=about)(_callback(name, COMMON, calls))
+        app.add_typer(groups[name], name=name)
+    for name in catalog.COMMANDS:
+        group, _, word = name.rpartition(" ")
+        function = catalog.load(name)
+        summary, example = describe(function)
+        register = groups[group].command(word, help=summary, epilog=f"Example: `{example}`")
+        register(_callback(name, [*parameters(function), *COMMON], calls))
+    return app
+
+
+def parse(argv: Sequence[str]) -> Call | None:
+    """The call that typer reads in `argv`, or None if it answered by itself."""
+    calls: list[Call] = []
+    try:
+        status = build(calls)(list(argv), prog_name="loopx", standalone_mode=False)
+    except typer.TyperException as error:
+        path = getattr(getattr(error, "ctx", None), "command_path", "loopx")
+        raise usage(error.format_message(), f"See `{path} --help`.") from None
+    return calls[-1] if status is None else None

@@ -1,0 +1,151 @@
+"""`status` as one screen: first what needs the owner, then where each goal stands."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.text import Text
+
+from loopx.cli.lines import Part, command, flat, line, one_line, word
+from loopx.control_plane.values import DAY, HOUR, MINUTE, instant
+
+Goal = dict[str, Any]
+BAR_CELLS = 20
+MOST_GOALS = 15
+MOST_NEEDS = 5
+# Heights differ as well as colours, so that the line reads without colour.
+SPARKS = {"d": ("█", "green"), "p": ("▆", "green"), "b": ("▄", "yellow"), "s": ("▁", "red")}
+
+
+def screen(result: dict[str, Any], width: int) -> Iterator[Text]:
+    goals = result["goals"]
+    yield from _needs(goals, width)
+    if len(goals) == 1:
+        yield from _one_goal(goals[0], width)
+        return
+    name_width = min(24, max((len(goal["goal_id"]) for goal in goals), default=0))
+    for goal in goals[:MOST_GOALS]:
+        done, total = _progress(goal)
+        label, style = _headline(goal)
+        yield one_line(
+            width,
+            (f"{goal['goal_id'][:name_width]:<{name_width}} ", "bold"),
+            (f"{label:<9} ", style),
+            *_bar(done, total, 10, "green"),
+            f" {f'{done}/{total}':<9} {goal['used']['turns']:>4} turns ${goal['used']['cost_usd']:<7.2f} ",
+            *_sparkline(goal["recent_outcomes"][-10:]),
+        )
+    if len(goals) > MOST_GOALS:
+        yield line((f"and {len(goals) - MOST_GOALS} more goals: loopx goal list", "dim"))
+    if not goals:
+        yield line('No goals yet. Start one: loopx init --objective "..."')
+
+
+def _needs(goals: list[Goal], width: int) -> Iterator[Text]:
+    total = sum(goal["needs_owner_total"] for goal in goals)
+    if not total:
+        return
+    yield line((f"Needs you ({total})", "bold yellow"))
+    needs = [(goal["goal_id"], need) for goal in goals for need in goal["needs_owner"]][:MOST_NEEDS]
+    for name, need in needs:
+        yield one_line(2 * width, "  ", f"{name}: " * (len(goals) > 1), need["text"])
+        yield command(need["command"], 4)
+    if total > len(needs):
+        yield line((f"  and {total - len(needs)} more: loopx gate list", "dim"))
+    yield line()
+
+
+def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
+    def row(label: str, *parts: Part) -> Text:
+        return one_line(width, (f"{label:<9}", "dim"), *parts)
+
+    now, quota, (done, total) = instant(goal["now"]), goal["quota"], _progress(goal)
+    yield one_line(width, (goal["goal_id"], "bold"), "  ", _headline(goal), "  ", goal["objective"])
+    counts = [
+        f"{goal[key]} {name}"
+        for key, name in (("monitors", "watched"), ("unanswered_messages", "unread"))
+        if goal[key]
+    ]
+    counts += [f"{goal['todos']['cancelled']} cancelled"] * bool(goal["todos"]["cancelled"])
+    yield row(
+        "Todos",
+        *_bar(done, total, BAR_CELLS, "green"),
+        f"  {done:,} of {total:,} done",
+        *(f", {c}" for c in counts),
+    )
+    for holder in goal["holders"]:
+        lease = f"  (lease ends {_relative(holder['expires_at'], now)})"
+        yield row(
+            "Working",
+            (holder["agent_id"], "bold"),
+            f" on {holder['subject']}",
+            (lease, "dim"),
+            f"  {holder['text']}",
+        )
+    if goal["holders_total"] > len(goal["holders"]):
+        yield row("", f"and {goal['holders_total'] - len(goal['holders'])} more")
+    if goal["should_run"]:
+        yield row("Next", goal["next"] or goal["reason"])
+    elif goal["status"] == "active":
+        yield row("Waiting", goal["reason"])
+        if goal["until"]:
+            yield row("Until", f"{goal['until'][:16].replace('T', ' ')} UTC, {_relative(goal['until'], now)}")
+    yield line()
+    for label, key, form in (
+        ("Turns", "turns", "{:,}"),
+        ("Cost", "cost_usd", "${:,.2f}"),
+        ("Tokens", "tokens", "{:,}"),
+    ):
+        used, limit = goal["used"][key], goal["limits"][key]
+        if limit is not None:
+            yield row(label, *_bar(used, limit, BAR_CELLS), f"  {form.format(used)} of {form.format(limit)}")
+        elif used or key != "tokens":
+            yield row(label, form.format(used), (", no limit", "dim"))
+    slots, allowed = quota["spent_slots"] + quota["reserved_slots"], quota["allowed_slots"]
+    yield row(
+        "Window",
+        *_bar(slots, allowed, BAR_CELLS),
+        f"  {slots:,} of {allowed:,} slots in {quota['window_hours']:g}h",
+    )
+    if quota["deadline"]:
+        yield row("Deadline", f"{quota['deadline']}, {_relative(quota['deadline'], now)}")
+    if goal["latest_turns"]:
+        yield line()
+        yield row("Recent", *_sparkline(goal["recent_outcomes"]), ("  █ done ▆ progress ▁ stall", "dim"))
+    for turn in goal["latest_turns"]:
+        when = (f"{_relative(turn['at'], now):<8}", "dim")
+        yield row("", when, word(f"{turn['outcome']:<12}"), f"{turn['subject']}  ", flat(turn["evidence"]))
+    for signal in goal["signals"]:
+        yield row("Loop", (f"{signal['subject']}: ", "red"), signal["message"])
+
+
+def _progress(goal: Goal) -> tuple[int, int]:
+    return goal["todos"]["done"], goal["todos"]["done"] + goal["todos"]["open"]
+
+
+def _headline(goal: Goal) -> tuple[str, str]:
+    if goal["status"] == "closed":
+        return "closed", "green"
+    if goal["state"] in ("paused", "throttled"):
+        return goal["state"], "yellow"
+    if goal["holders"] or goal["should_run"]:
+        return "working" if goal["holders"] else "ready", "green"
+    return ("needs you", "yellow") if goal["needs_owner"] else ("waiting", "blue")
+
+
+def _bar(used: float, limit: float, cells: int, style: str = "") -> list[Part]:
+    share = min(1, used / limit) if limit else 0
+    full = max(int(share * cells), 1 if used else 0)
+    return [("█" * full, style or ("red" if share >= 0.9 else "blue")), ("░" * (cells - full), "dim")]
+
+
+def _sparkline(outcomes: str) -> list[Part]:
+    return [SPARKS.get(letter, ("·", "dim")) for letter in outcomes]
+
+
+def _relative(moment: str, now: float) -> str:
+    seconds = instant(moment) - now
+    size, unit = next(
+        (s, u) for s, u in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (1, "s")) if abs(seconds) >= s or s == 1
+    )
+    span = f"{int(abs(seconds) // size)}{unit}"
+    return f"in {span}" if seconds > 0 else f"{span} ago"

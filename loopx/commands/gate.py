@@ -1,0 +1,91 @@
+"""`gate`."""
+
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import Annotated
+
+from loopx.commands.context import Context, Result
+from loopx.commands.options import Capabilities, Limit, Offset
+from loopx.commands.signature import command
+from loopx.commands.views import archived, brief, view
+from loopx.control_plane import gates, goals, todos, values
+from loopx.control_plane.records import Gate
+from loopx.errors import LoopxError, usage
+
+
+@command
+def ask(
+    ctx: Context,
+    question: Annotated[str, "What the owner must decide.", values.text],
+    *,
+    blocks: Annotated[Sequence[str], "A todo that waits for the answer.", values.identifier] = (),
+    blocks_agent: Annotated[Sequence[str], "An agent that waits for the answer.", values.identifier] = (),
+    global_: Annotated[bool, "The whole goal waits."] = False,
+) -> Result:
+    """Ask the owner. Only what the gate names waits; other work goes on.
+
+    Example: loopx gate ask "Publish to PyPI?" --blocks todo-1
+    """
+    with ctx.write() as tx:
+        goals.require_unclosed(tx.state)
+        for todo_id in blocks:
+            todos.require_open(tx.state, todo_id)
+        draft = Gate("", question, sorted(set(blocks)), sorted(set(blocks_agent)), global_)
+        gate, added = gates.ask(tx.state, draft, tx.now)
+        if added:
+            tx.commit("gate.asked", blocks[0] if blocks else None, gate_id=gate.gate_id, text=brief(question))
+        return tx.result(gate_id=gate.gate_id, added=added)
+
+
+@command
+def answer(
+    ctx: Context,
+    gate_id: Annotated[str, "The gate's id.", values.identifier],
+    *,
+    approve: Annotated[bool, "Let the work go on."] = False,
+    reject: Annotated[bool, "Cancel the gated todos, or pause the goal if the gate is wider."] = False,
+    text: Annotated[str, "Your answer, for the agent.", values.sized(values.MAX_TEXT_BYTES, blank=True)] = "",
+) -> Result:
+    """Answer a gate. The agent sees the answer in its next packet.
+
+    Example: loopx gate answer gate-1 --approve --text "Use the test index first"
+    """
+    if (approve and reject) or not (approve or reject or text.strip()):
+        raise usage("give --approve, --reject or --text; not the first two together")
+    decision = "approved" if approve else "rejected" if reject else "answered"
+    with ctx.write() as tx:
+        ctx.require_owner("answer a gate", tx.state)
+        gate = gates.open_gates(tx.state, tx.now).get(gate_id) or tx.state.gates.require(gate_id)
+        if gate.decision and (gate.decision, gate.text) != (decision, text):
+            raise LoopxError(
+                "conflict",
+                f"gate {gate_id} is already {gate.decision}",
+                "To say more, use `loopx inbox send`.",
+            )
+        if decision == "answered" and gate.cause in gates.GRANTING:
+            raise usage(f"gate {gate_id} needs --approve or --reject")
+        if gate.decision is None:
+            gates.answer(tx.state, gate, decision, text, tx.now)
+            subject = gate.blocks[0] if gate.blocks else None
+            tx.commit("gate.answered", subject, gate_id=gate_id, outcome=decision, text=brief(text) or None)
+        return tx.result(gate_id=gate_id, decision=decision, replayed=gate.decision is not None)
+
+
+@command
+def list_(
+    ctx: Context,
+    *,
+    all_: Annotated[bool, "Include answered gates."] = False,
+    available_capability: Capabilities = (),
+    limit: Limit = 20,
+    offset: Offset = 0,
+) -> Result:
+    """List the gates that wait for the owner, loopx's own included.
+
+    Example: loopx gate list
+    """
+    with ctx.read() as tx:
+        waiting = gates.open_gates(tx.state, tx.now, available_capability).values()
+        found = list(chain(waiting, archived(tx, "gate") if all_ else ()))
+    page = [view(gate, "answer_number") for gate in islice(found, offset, offset + limit)]
+    return {"ok": True, "gates": page, "total": len(found), "offset": offset}

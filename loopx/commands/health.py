@@ -1,0 +1,104 @@
+"""`doctor`: is the state sound?"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+from loopx.commands import wiring
+from loopx.commands.context import Context, Result, Transaction
+from loopx.commands.signature import command
+from loopx.control_plane.state import State
+from loopx.control_plane.values import MINUTE, iso
+from loopx.errors import LoopxError, usage
+from loopx.store import codec
+from loopx.store.image import Image
+
+STEPS = ["validation", "durable_writeback", "quota_spend", "terminal_closeout"]
+CLOCK_SLACK = 5 * MINUTE
+MOST_PROBLEMS = 20
+
+
+@command
+def doctor(
+    ctx: Context,
+    *,
+    repair: Annotated[bool, "Rebuild checkpoints and indexes from the journal, keeping a backup."] = False,
+    accept_loss: Annotated[
+        bool, "With --repair: cut a damaged journal back to its last sound commit."
+    ] = False,
+) -> Result:
+    """Check the journal, the checkpoints, the settlement invariants, the dates and the host wiring.
+
+    Example: loopx doctor --repair
+    """
+    if accept_loss and not repair:
+        raise usage("--accept-loss goes with --repair")
+    if accept_loss:
+        ctx.require_owner("drop commits")
+    problems: list[Result] = []
+    repairs, roots, revisions = [], set(), 0
+    names = [ctx.named_goal] if ctx.named_goal else ctx.store.goal_ids()
+    for name in names:
+        one = ctx.for_goal(name)
+        try:
+            if repair and not ctx.dry_run:
+                repairs += [f"{name}: {done}" for done in ctx.store.rebuild(name, accept_loss=accept_loss)]
+            with one.read() as tx:
+                found = list(islice(_problems(tx), MOST_PROBLEMS))
+                roots.add(one.project_root(tx.state.goal))
+                revisions += tx.ledger.revision
+        except LoopxError as error:
+            if error.code != "state_damaged":
+                raise
+            found = [("journal", error.message)]
+        problems += [{"goal_id": name, "check": check, "problem": text} for check, text in found]
+    problems += [
+        {"goal_id": None, "check": "hosts", "problem": text}
+        for root in roots
+        for text in wiring.problems(root)
+    ]
+    result = {"goals": len(names), "revisions": revisions, "problems": problems, "repairs": repairs}
+    if not problems:
+        return {"ok": True, **result}
+    checks = {problem["check"] for problem in problems}
+    hint = next(hint for check, hint in HINTS.items() if check in checks)
+    failure = LoopxError("state_damaged" if "journal" in checks else "unsound", problems[0]["problem"], hint)
+    return {"ok": False, "error": failure.as_json(), **result}
+
+
+HINTS = {
+    "journal": "Put back a copy; or keep what precedes the damage: `loopx doctor --repair --accept-loss`.",
+    "checkpoint": "Run `loopx doctor --repair`.",
+    "settlement": "Keep a copy with `loopx export`, and report a bug.",
+    "clock": "Correct the clock, or unset LOOPX_NOW.",
+    "hosts": "Run `loopx install HOST` again, or `loopx uninstall HOST`.",
+}
+
+
+def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:
+    yield from (("checkpoint", problem) for problem in tx.ledger.derived_problems())
+    image, charged = Image(), 0
+    state = State(image)
+    for commit in tx.ledger.commits():
+        for name, row in commit.get("archive", {}).get("turn", {}).items():
+            turn = codec.decode_rows("turn", {name: row})[name]
+            if list(turn.steps) != STEPS[: max(3, len(turn.steps))]:
+                yield "settlement", f"turn {name} has the receipts {turn.steps}, out of order"
+            if name in state.turns:  # this commit spends it; a later one can only void or annotate it
+                charged += turn.counted
+            elif commit["event"] == "turn.voided":
+                charged -= commit["detail"]["counted"]
+            elif commit["event"] == "turn.spent":
+                yield "settlement", f"turn {name} is spent again at revision {commit['rev']}"
+        image.apply(commit)
+    if charged != state.totals.turns:
+        yield "settlement", f"{charged} turns were charged, but the total says {state.totals.turns}"
+    for name, turn in state.turns.items():
+        lease = state.leases.get(turn.subject)
+        if not turn.steps and (lease is None or lease.turn_instance_id != name):
+            yield "settlement", f"the open turn {name} does not hold its lease"
+    for table in {*image.table_names(), *tx.ledger.table_names()}:
+        if codec.encode_rows(table, image.rows(table)) != codec.encode_rows(table, tx.ledger.rows(table)):
+            yield "checkpoint", f"the checkpoint's {table} table differs from the journal"
+    if image.peak > tx.now + CLOCK_SLACK:
+        yield "clock", f"a record is dated {iso(image.peak)}, in the future"

@@ -1,0 +1,118 @@
+"""Runs checks, probes and agents: bounded in time and output, and ended with everything they started."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple
+
+KEPT_BYTES = 1024 * 1024
+TICK_SECONDS = 0.05
+GRACE_SECONDS = 2
+SECRET_VARIABLES = ("LOOPX_STORE", "LOOPX_NOTIFY_URL")
+
+# Ctrl-C reaches only the main thread. Whoever catches it sets this, and every other thread's child stops too.
+interrupted = threading.Event()
+
+
+class Finished(NamedTuple):
+    exit_code: int | None  # None: it was stopped
+    output: str  # the end of it, if `is_whole` is false
+    is_whole: bool = True
+
+
+def shell(command: str, cwd: str, timeout: float, *, stderr: bool = True) -> Finished:
+    with tempfile.TemporaryFile("a+b", buffering=0) as output:
+        try:
+            return run(
+                command, output, timeout, cwd=cwd, stderr=subprocess.STDOUT if stderr else subprocess.DEVNULL
+            )
+        except OSError as error:
+            return Finished(127, f"cannot start it in {cwd}: {error.strerror}")
+
+
+def run(
+    command: str | Sequence[str],
+    output: IO[bytes],
+    timeout: float,
+    keep_going: Callable[[], bool] = lambda: True,
+    **options: Any,
+) -> Finished:
+    """Run a shell line or an argument list. `output` is a file opened to append: a pipe would die with us."""
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, **options}
+    deadline, is_whole = time.monotonic() + timeout, True
+    with termination_as_interrupt():
+        child = subprocess.Popen(
+            command, shell=isinstance(command, str), stdout=output, start_new_session=True, **options
+        )
+        waiter = threading.Thread(target=child.wait, daemon=True)  # `wait` with a timeout would poll
+        try:
+            waiter.start()
+            while waiter.is_alive() and time.monotonic() < deadline and keep_going():
+                waiter.join(TICK_SECONDS)
+                is_whole &= _trim(output, 4 * KEPT_BYTES)
+                if interrupted.is_set():
+                    raise KeyboardInterrupt
+            exit_code = child.returncode
+        finally:
+            _end_group(child, waiter)
+    is_whole &= _trim(output, KEPT_BYTES)
+    output.seek(0)
+    data = output.read(KEPT_BYTES)
+    if (masked := _mask(data)) != data:
+        _rewrite(output, masked)
+    return Finished(exit_code, masked.decode(errors="replace"), is_whole)
+
+
+@contextmanager
+def termination_as_interrupt() -> Iterator[None]:
+    """Make SIGTERM and SIGHUP unwind as Ctrl-C does, so that no child is left running."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _end_group(child: "subprocess.Popen[bytes]", waiter: threading.Thread) -> None:
+    if not hasattr(os, "killpg"):
+        if waiter.is_alive():
+            with suppress(OSError):
+                subprocess.run(["taskkill", "/T", "/F", "/PID", str(child.pid)], capture_output=True)
+            child.kill()
+        return
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, number)
+        waiter.join(GRACE_SECONDS)
+
+
+def _trim(output: IO[bytes], limit: int) -> bool:
+    """Keep only the end of an output that has passed `limit`. Returns whether it was left whole."""
+    size = output.seek(0, os.SEEK_END)
+    if size > limit:
+        output.seek(size - KEPT_BYTES)
+        _rewrite(output, output.read(KEPT_BYTES))
+    return size <= limit
+
+
+def _rewrite(output: IO[bytes], data: bytes) -> None:
+    output.truncate(0)
+    output.seek(0)
+    output.write(data)
+
+
+def _mask(data: bytes) -> bytes:
+    for name in SECRET_VARIABLES:
+        if secret := os.environ.get(name):
+            data = data.replace(os.fsencode(secret), b"$" + name.encode())
+    return data

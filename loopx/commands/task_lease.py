@@ -1,0 +1,213 @@
+"""`task-lease`: the second adapter of the settlement algebra. Its plan is validation, then one write."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from loopx.commands.context import Context, Result, Transaction
+from loopx.commands.options import TodoId, Ttl
+from loopx.commands.signature import AtMost, command
+from loopx.commands.views import view
+from loopx.control_plane import goals, leases, todos, turns, values
+from loopx.control_plane.effect_program import SettlementIdentity, SettlementPlan, SettlementResult
+from loopx.control_plane.records import Lease
+from loopx.errors import LoopxError
+
+Key = Annotated[str | None, "Makes a retry return the first result.", values.foreign_id]
+Version = Annotated[int | None, "Refuse unless the lease has this version (0: no lease).", values.between(0)]
+
+
+@command
+def acquire(
+    ctx: Context,
+    todo_id: TodoId,
+    *,
+    idempotency_key: Key = None,
+    ttl: Ttl = leases.DEFAULT_TTL,
+    write_scope: Annotated[
+        Sequence[str], "A path or glob to hold too.", leases.write_scope, AtMost(100)
+    ] = (),
+    expected_version: Version = None,
+) -> Result:
+    """Hold a todo, and the paths that it writes, against other agents.
+
+    Example: loopx task-lease acquire todo-1 --agent-id alice --write-scope src/parser
+    """
+    seconds = values.duration(ttl)
+
+    def validate(tx: Transaction) -> Lease:
+        goals.require_unclosed(tx.state)
+        _require_eligible(tx, todo_id, tx.agent_id)
+        _require_version(tx.state.leases.get(todo_id), expected_version)
+        scopes = sorted({*turns.scopes_of(tx.state, todo_id), *write_scope})
+        for other in leases.in_the_way(tx.state, todo_id, scopes):
+            if other.expires_at > tx.now:
+                raise LoopxError(
+                    "lease_held" if other.subject == todo_id else "write_scope_conflict",
+                    f"{other.agent_id} holds {other.subject} until {values.iso(other.expires_at)}"
+                    + (f", over {', '.join(other.write_scopes[:5])}" if other.subject != todo_id else ""),
+                    "Wait or take another todo. To extend your own lease, use `loopx task-lease renew`.",
+                )
+        return Lease(todo_id, tx.agent_id, 0, tx.now + seconds, scopes)
+
+    def write(tx: Transaction, lease: Lease) -> Lease:
+        turns.retake(tx.state, todo_id, lease.write_scopes, tx.now)
+        return leases.grant(tx.state, lease)
+
+    arguments = [seconds, sorted(set(write_scope)), expected_version]
+    return _settle(ctx, "acquire", todo_id, idempotency_key, arguments, validate, write)
+
+
+@command
+def renew(
+    ctx: Context,
+    todo_id: TodoId,
+    *,
+    idempotency_key: Key = None,
+    ttl: Ttl = leases.DEFAULT_TTL,
+    expected_version: Version = None,
+) -> Result:
+    """Make your lease, or your turn's, last for --ttl from now. It gets a new version.
+
+    Example: loopx task-lease renew todo-1 --agent-id alice --ttl 2h
+    """
+    seconds = values.duration(ttl)
+
+    def validate(tx: Transaction) -> Lease:
+        return _own_lease(tx, todo_id, expected_version)._replace(expires_at=tx.now + seconds)
+
+    return _settle(ctx, "renew", todo_id, idempotency_key, [seconds, expected_version], validate, _grant)
+
+
+@command
+def release(
+    ctx: Context, todo_id: TodoId, *, idempotency_key: Key = None, expected_version: Version = None
+) -> Result:
+    """Give up your lease.
+
+    Example: loopx task-lease release todo-1 --agent-id alice
+    """
+
+    def validate(tx: Transaction) -> Lease:
+        return _without_turn(_own_lease(tx, todo_id, expected_version))
+
+    def write(tx: Transaction, lease: Lease) -> Lease:
+        return tx.state.leases.pop(todo_id)
+
+    return _settle(ctx, "release", todo_id, idempotency_key, [expected_version], validate, write)
+
+
+@command
+def transfer(
+    ctx: Context,
+    todo_id: TodoId,
+    *,
+    to: Annotated[str, "The agent that takes it over.", values.identifier],
+    idempotency_key: Key = None,
+    ttl: Ttl = leases.DEFAULT_TTL,
+    expected_version: Version = None,
+) -> Result:
+    """Hand your lease to another agent.
+
+    Example: loopx task-lease transfer todo-1 --agent-id alice --to bob
+    """
+    seconds = values.duration(ttl)
+
+    def validate(tx: Transaction) -> Lease:
+        lease = _without_turn(_own_lease(tx, todo_id, expected_version))
+        _require_eligible(tx, todo_id, to)
+        return lease._replace(agent_id=to, expires_at=tx.now + seconds)
+
+    return _settle(
+        ctx, "transfer", todo_id, idempotency_key, [to, seconds, expected_version], validate, _grant
+    )
+
+
+def _settle(
+    ctx: Context,
+    action: str,
+    todo_id: str,
+    key: str | None,
+    arguments: list[Any],
+    validate: Callable[[Transaction], Lease],
+    write: Callable[[Transaction, Lease], Lease],
+) -> Result:
+    with ctx.write() as tx:
+        state, receipt_id = tx.state, f"{action}/{key}"
+        request = values.fingerprint(tx.agent_id, todo_id, *arguments)
+        stored = state.lease_receipts.find(receipt_id) if key else None
+        name = key or f"{action}-{state.totals.lease_version}"
+        identity = SettlementIdentity(ctx.goal_id, tx.agent_id, todo_id, name)
+        plan = SettlementPlan.of(identity, "agent", ["validation", "durable_writeback"])
+
+        def check(_: None) -> Lease:
+            if stored and stored[0] != request:
+                message = f"the key {key} was already used to {action} with other arguments"
+                raise LoopxError("identity_mismatch", message, "Use a new --idempotency-key.")
+            return Lease(*stored[1]) if stored else validate(tx)
+
+        def commit(lease: Lease) -> Lease:
+            if not stored:
+                lease = write(tx, lease)
+                if key:
+                    state.lease_receipts.archive(receipt_id, [request, list(lease)])
+                state.set_agent(tx.agent_id, seen_at=tx.now)
+                if action != "renew":
+                    state.touch(tx.now)
+                tx.commit(f"lease.{action}", todo_id, actor=tx.agent_id, version=lease.version)
+            return lease
+
+        result = (
+            SettlementResult[None]()
+            .bind(plan.step("validation", check))
+            .bind(plan.step("durable_writeback", commit))
+        )
+        lease, current = result.value, state.leases.get(todo_id)
+        # A replayed receipt says what happened then; `held` says whether that lease still stands.
+        held = bool(lease and current and current.version == lease.version and current.expires_at > tx.now)
+        fields = {
+            "todo_id": todo_id,
+            "version": lease and lease.version,
+            "lease": lease and view(lease, "subject"),
+        }
+        return tx.result(**fields, held=held, replayed=bool(stored and lease)) | result.as_json()
+
+
+def _grant(tx: Transaction, lease: Lease) -> Lease:
+    return leases.grant(tx.state, lease)
+
+
+def _require_eligible(tx: Transaction, todo_id: str, agent_id: str) -> None:
+    todo = todos.require_open(tx.state, todo_id)
+    if agent_id in todo.excluded_agents or todo.claimed_by not in (None, agent_id):
+        why = f"is claimed by {todo.claimed_by}" if todo.claimed_by else f"excludes {agent_id}"
+        raise LoopxError(
+            "permission_denied", f"{todo_id} {why}", "Take another todo, or change it with `todo update`."
+        )
+
+
+def _require_version(lease: Lease | None, expected: int | None) -> None:
+    version = lease.version if lease else 0
+    if expected not in (None, version):
+        message = f"the lease has version {version}, not {expected}"
+        raise LoopxError("version_mismatch", message, "See who holds it now with `loopx todo show`.")
+
+
+def _own_lease(tx: Transaction, todo_id: str, expected: int | None) -> Lease:
+    lease = tx.state.leases.get(todo_id)
+    if lease is None:
+        tx.state.todos.require(todo_id)
+        raise LoopxError(
+            "lease_not_found", f"nobody holds {todo_id}", f"Use `loopx task-lease acquire {todo_id}`."
+        )
+    if lease.agent_id != tx.agent_id:
+        message = f"{lease.agent_id} holds {todo_id}, not {tx.agent_id}"
+        raise LoopxError("permission_denied", message, "Wait for the lease to expire.")
+    _require_version(lease, expected)
+    return lease
+
+
+def _without_turn(lease: Lease) -> Lease:
+    if lease.turn_instance_id:
+        message = f"the lease belongs to the open turn {lease.turn_instance_id}"
+        raise LoopxError("turn_open", message, "Settle the turn; `--outcome cancelled` costs nothing.")
+    return lease

@@ -1,0 +1,99 @@
+"""`export` and `restore`: a goal out of one store and into another."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain
+from typing import Annotated, BinaryIO
+
+from loopx.commands.context import Context, Result, Transaction
+from loopx.commands.signature import command
+from loopx.commands.views import archived
+from loopx.control_plane import values
+from loopx.control_plane.steps import Caller, next_effect
+from loopx.errors import LoopxError, usage
+from loopx.store import codec, discovery, disk
+from loopx.store.codec import Commit
+
+LONGEST_LINE = 8 * values.MAX_IMPORT_BYTES
+
+
+@command
+def export(
+    ctx: Context,
+    *,
+    output: Annotated[
+        str | None, "The file. Default: GOAL.loopx.jsonl or GOAL.md.", values.system_text
+    ] = None,
+    markdown: Annotated[bool, "Write only the todos, as a checklist that imports again."] = False,
+    force: Annotated[bool, "Replace the file if it exists."] = False,
+) -> Result:
+    """Write a goal to a file, with its whole history and every receipt.
+
+    Example: loopx export --output backup.jsonl
+    """
+    with ctx.read() as tx:
+        path = os.path.join(ctx.cwd, output or ctx.goal_id + (".md" if markdown else ".loopx.jsonl"))
+        if os.path.lexists(path) and not (force and os.path.isfile(path)):
+            raise LoopxError("conflict", f"{path} exists", "Choose another --output, or add --force.")
+        header = {"loopx_export": ctx.goal_id, "format": codec.FORMAT, "revisions": tx.ledger.revision}
+        if not ctx.dry_run:
+            with disk.typed_errors(path):
+                disk.replace(
+                    path,
+                    [_checklist(tx)] if markdown else map(codec.seal, chain([header], tx.ledger.commits())),
+                )
+        return {"ok": True, "goal_id": ctx.goal_id, "output": path, "revisions": header["revisions"]}
+
+
+def _checklist(tx: Transaction) -> bytes:
+    from loopx.backlog import checklist
+    from loopx.backlog.items import TodoItem
+
+    todos = sorted(chain(tx.state.todos.values(), archived(tx, "todo")), key=lambda todo: todo.serial)
+    items = (TodoItem(*(getattr(todo, name) for name in TodoItem._fields)) for todo in todos)
+    return checklist.write(tx.state.goal.objective, items).encode()
+
+
+@command
+def restore(ctx: Context, file: Annotated[str, "What `loopx export` wrote.", values.system_text]) -> Result:
+    """Bring an exported goal into this state, whole or not at all. It keeps its id, checks and probes.
+
+    Example: loopx restore backup.jsonl --state-dir elsewhere
+    """
+    ctx.require_owner("restore a goal")
+    path = os.path.join(ctx.cwd, file)
+    if not (ctx.named_directory or ctx.store_url):
+        ctx.directory = discovery.for_new_state(ctx.cwd)
+    with disk.typed_errors(path), open(path, "rb") as source:
+        header = codec.unseal(_line(source, 4096)) or {}
+        if "loopx_export" not in header:
+            raise LoopxError(
+                "invalid_file", f"{path} is not a loopx export", "For a plan, use `loopx todo import`."
+            )
+        codec.require_format(header.get("format"), path)
+        name, revisions = header["loopx_export"], header["revisions"]
+        values.identifier(name)
+        if ctx.named_goal not in (None, name):
+            raise usage(f"the file holds goal {name}, and its receipts carry that id", "Leave out --goal-id.")
+        start = source.tell()
+        for _ in _commits(source, revisions, path):  # a bad file must not leave even an empty state behind
+            pass
+        source.seek(start)
+        if not (ctx.dry_run or ctx.store.create(name, _commits(source, revisions, path))):
+            raise LoopxError(
+                "conflict", f"goal {name} exists here already", "Restore into another --state-dir."
+            )
+    step = Caller(name, ctx.named_agent or "default", ctx.explicit_directory).should_run()
+    return {"ok": True, "goal_id": name, "revisions": revisions, "next_effect": next_effect([step])}
+
+
+def _line(source: BinaryIO, limit: int) -> bytes:
+    # Git and editors on Windows may have changed the line ends.
+    return source.readline(limit).rstrip(b"\r\n") + b"\n"
+
+
+def _commits(source: BinaryIO, revisions: int, path: str) -> Iterator[Commit]:
+    for revision in range(1, revisions + 1):
+        yield codec.read_commit(_line(source, LONGEST_LINE), revision, path)
+    if source.read(4096).strip():
+        raise codec.damaged(path, f"it goes on after revision {revisions}")

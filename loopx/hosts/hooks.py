@@ -1,0 +1,189 @@
+"""`hook`: answers an agent host's hook events, for bound threads only."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from loopx.commands.context import Context, Result
+from loopx.commands.options import Host
+from loopx.commands.signature import command
+from loopx.control_plane.records import Thread
+from loopx.control_plane.values import HOUR
+from loopx.errors import LoopxError, usage
+
+Payload = Mapping[str, Any]
+MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
+CONTINUATIONS = 3  # Stop is refused this often without a settled turn; then the agent is let go
+CLOSED_FOR_CALLS = 10  # a flagged action may be tried again after this many others
+PROJECT_VARIABLES = {"claude": "CLAUDE_PROJECT_DIR", "gemini": "GEMINI_PROJECT_DIR"}
+
+
+@command
+def hook(ctx: Context, host: Annotated[Host, "The host that calls."]) -> Result:
+    """Answer a host's hook event, read from stdin. It always exits 0. `loopx install` sets it up.
+
+    Example: loopx hook claude
+    """
+    data = sys.stdin.buffer.read(MAX_PAYLOAD_BYTES + 1)
+    try:
+        payload = json.loads(data) if len(data) <= MAX_PAYLOAD_BYTES else None
+    except (ValueError, RecursionError):
+        payload = None
+    if not isinstance(payload, dict) or not isinstance(payload.get("session_id"), str):
+        raise usage("stdin is not a hook payload of at most 16 MiB", "See `loopx install --help`.")
+    return answer(ctx, host, payload)
+
+
+def answer(ctx: Context, host: str, payload: Payload) -> Result:
+    handler = HANDLERS.get(str(payload.get("hook_event_name")))
+    if handler is None:
+        return {}
+    if ctx.driver_turn:  # the driver has told its agent everything, and decides itself what comes next
+        return (
+            handler(ctx, host, payload, Thread(ctx.named_agent or "default"))
+            if handler in TOOL_HANDLERS
+            else {}
+        )
+    if bound := _binding(ctx, host, payload):
+        return handler(bound[0], host, payload, bound[1])
+    return _offer_session_id(payload) if payload["hook_event_name"] == "BeforeTool" else {}
+
+
+def _binding(ctx: Context, host: str, payload: Payload) -> tuple[Context, Thread] | None:
+    # The agent may have changed directory; the project is then known only from the environment.
+    places = [payload.get("cwd"), os.environ.get(PROJECT_VARIABLES.get(host, "")), ctx.cwd]
+    seen, closed = set(), None
+    for place in dict.fromkeys(place for place in places if isinstance(place, str) and os.path.isdir(place)):
+        here = ctx.derive(cwd=place)
+        if here.store.location in seen:
+            continue
+        seen.add(here.store.location)
+        try:
+            for one in here.each_goal():
+                with one.read() as tx:
+                    if thread := tx.state.threads.get(payload["session_id"]):
+                        found = one.derive(agent_id=thread.agent_id), thread
+                        if tx.state.goal.status != "closed":
+                            return found
+                        closed = found
+        except LoopxError as error:
+            if error.code not in ("no_state", "goal_not_found"):
+                raise
+    return closed
+
+
+def _offer_session_id(payload: Payload) -> Result:
+    """Gemini CLI tells its agent's shell no session id, so an agent that asks to be bound learns it here."""
+    given = payload.get("tool_input")
+    line = str(given.get("command")) if isinstance(given, dict) else ""
+    if line.startswith("loopx bind-agent-thread") and "--thread-id" not in line:
+        import shlex
+
+        return _block(
+            f"Repeat the command with --thread-id {shlex.quote(ascii(payload['session_id'][:128])[1:-1])}"
+        )
+    return {}
+
+
+def _block(reason: str) -> Result:
+    return {"decision": "block", "reason": reason}  # no other key: Codex would drop the answer
+
+
+def _add_context(payload: Payload, text: str) -> Result:
+    return {"hookSpecificOutput": {"hookEventName": payload["hook_event_name"], "additionalContext": text}}
+
+
+def _packet(ctx: Context, thread: Thread) -> Mapping[str, Any]:
+    """The decision now; or, if the agent has a turn open, that turn's packet."""
+    from loopx.commands import quota
+
+    with ctx.read() as tx:
+        turn = tx.state.turn_of(thread.agent_id)
+    name = turn and turn.turn_instance_id
+    return quota.should_run(
+        ctx.derive(dry_run=True), available_capability=thread.capabilities, turn_instance_id=name
+    )
+
+
+def _start(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+    from loopx.hosts import prompts
+
+    return _add_context(payload, prompts.for_thread(_packet(ctx, thread)))
+
+
+def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+    from loopx.hosts import prompts
+
+    packet = _packet(ctx, thread)
+    if not packet["should_run"] and packet["reason_code"] != "settlement_unfinished":
+        return {}
+    with ctx.write() as tx:
+        thread, last_turn = tx.state.threads[payload["session_id"]], tx.state.agent(thread.agent_id).last_turn
+        is_fresh = last_turn != thread.continued_after or tx.now >= thread.continued_at + HOUR
+        count = 1 if is_fresh else thread.continuations + 1
+        if count > CONTINUATIONS:
+            return {}
+        tx.state.threads[payload["session_id"]] = thread._replace(
+            continuations=count, continued_after=last_turn, continued_at=tx.now
+        )
+        tx.commit("thread.continued")
+    return _block(prompts.for_thread(packet))
+
+
+def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+    from loopx.commands.episode import subject_of
+    from loopx.episode.alarms import repeated_calls
+    from loopx.episode.plain import digest
+    from loopx.hosts.tool_calls import call_of
+
+    if (call := call_of(payload)) is None:
+        return {}
+    with ctx.read() as tx:
+        calls = tx.state.episode(subject_of(tx, None, thread.capabilities)).calls
+        limit, way_out = (
+            tx.state.goal.tool_repeat_limit,
+            tx.caller().as_agent("episode", "progress", "REASON"),
+        )
+    flagged = {one.action for one in repeated_calls(calls, limit)} & {
+        one.action for one in calls[-CLOSED_FOR_CALLS:]
+    }
+    if digest(call.action) not in flagged:
+        return {}
+    return _block(
+        f"loopx: this call is a loop, repeated {limit} times with nothing changed in between: {call.label}\n"
+        f"Change something first or try another way. If something did change, say what: {way_out}"
+    )
+
+
+def _after_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+    from loopx.commands.episode import subject_of
+    from loopx.control_plane.guard import call_limits
+    from loopx.hosts.tool_calls import call_of, result_of
+
+    if (call := call_of(payload)) is None:
+        return {}
+    observation, failed = result_of(host, payload)
+    with ctx.write() as tx:
+        if tx.state.goal.status == "closed":
+            return {}
+        subject, limits = subject_of(tx, None, thread.capabilities), call_limits(tx.state)
+        episode = tx.state.episode(subject)
+        before = episode.alarm(limits)
+        alarm = episode.step(
+            call.action, observation, error=failed, writes=call.writes, label=call.label
+        ).alarm(limits)
+        tx.commit("episode.call", subject, actor=thread.agent_id, text=call.label[:80])
+    if alarm and (before is None or before.kind != alarm.kind):
+        return _add_context(payload, f"loopx sees a loop. {alarm.message}\nTry another way.")
+    return {}
+
+
+TOOL_HANDLERS = (_before_tool, _after_tool)
+HANDLERS = {
+    "SessionStart": _start,  # also after a compaction
+    **dict.fromkeys(("PreToolUse", "BeforeTool"), _before_tool),
+    **dict.fromkeys(("PostToolUse", "PostToolUseFailure", "AfterTool"), _after_tool),
+    **dict.fromkeys(("Stop", "AfterAgent"), _stop),
+}

@@ -1,0 +1,194 @@
+"""`install`, `uninstall` and `heartbeat-prompt`: wiring loopx into a host."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from loopx.commands import wiring
+from loopx.commands.context import Context, Result
+from loopx.commands.options import Capabilities, Host
+from loopx.commands.signature import command
+from loopx.control_plane import values
+from loopx.errors import LoopxError, usage
+from loopx.hosts import prompts
+from loopx.store import discovery, disk
+
+OUR_MARK = "Written by `loopx install`"
+TRUST = {
+    "claude": "Start `claude` here once and accept its trust prompt; restart any open session.",
+    "codex": "Start `codex` here, trust the project and review /hooks. Until then it silently skips them.",
+    "gemini": "Start `gemini` here and trust the folder. Project hooks do not run in an untrusted one.",
+}
+
+
+def loopx_program() -> str:
+    """The `loopx` that is running, which need not be on the PATH."""
+    beside = shutil.which("loopx", path=os.path.dirname(sys.executable))
+    return beside or shutil.which("loopx") or os.path.abspath(sys.argv[0])
+
+
+@command
+def install(
+    ctx: Context,
+    target: Annotated[Host | Literal["cron", "systemd"], "What to wire loopx into."],
+    run_arguments: Annotated[
+        Sequence[str], "After --: more arguments for `loopx run`.", values.system_text
+    ] = (),
+    *,
+    host: Annotated[Host | None, "For cron and systemd: the agent to run. Default: claude."] = None,
+    agent_cmd: Annotated[str | None, "For cron and systemd: or this command.", values.system_text] = None,
+) -> Result:
+    """Add hooks and a skill to this project's settings for a host, or print an entry for cron or systemd.
+
+    Example: loopx install claude --dry-run
+    """
+    if target in ("cron", "systemd"):
+        agent = ["--agent-cmd", agent_cmd] if agent_cmd else ["--host", host or "claude"]
+        return {"ok": True, "text": _schedule(ctx, target, [*agent, *run_arguments])}
+    if host or agent_cmd or run_arguments:
+        raise usage("--host, --agent-cmd and arguments after -- go with cron and systemd")
+    where = ["--state-dir", ctx.named_directory] if ctx.named_directory else []
+    # `|| true`: if loopx is ever removed, Gemini CLI would take the failure for "keep working".
+    line = (
+        shlex.join(["loopx" if shutil.which("loopx") else loopx_program(), "hook", target, *where])
+        + " || true"
+    )
+    changed = _rewire(ctx, target, line)
+    then = "Ask the agent to use the loopx skill. Hooks act only in threads that it binds."
+    return {"ok": True, "host": target, "changed": changed, "trust": TRUST[target], "then": then}
+
+
+@command
+def uninstall(ctx: Context, host: Annotated[Host, "The host to take loopx out of."]) -> Result:
+    """Remove what `install` added, and nothing else.
+
+    Example: loopx uninstall claude
+    """
+    return {"ok": True, "host": host, "changed": _rewire(ctx, host, None)}
+
+
+@command
+def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -> Result:
+    """Print the prompt for a Codex App automation. It never needs changing: the packet carries the rest.
+
+    Example: loopx heartbeat-prompt --agent-id codex
+    """
+    with ctx.read() as tx:
+        step = tx.caller(available_capability, codex_app=True).should_run("--begin-turn")
+    return {"ok": True, "text": prompts.HEARTBEAT.format(command=step.command)}
+
+
+def _rewire(ctx: Context, host: str, line: str | None) -> list[str]:
+    """Make loopx's hooks be `line`, or remove them. Returns the files that change."""
+    root, plan = discovery.worktree(ctx.cwd) or ctx.holding_project or ctx.cwd, wiring.HOSTS[host]
+    path, skill = os.path.join(root, plan.settings), os.path.join(root, plan.skill)
+    before = wiring.read_settings(path)
+    after, writes = _merged(before, host, line, path), dict[str, str | None]()
+    if after != before:
+        writes[path] = json.dumps(after, indent=2, ensure_ascii=False) + "\n" if after else None
+    existing = None
+    with (
+        disk.typed_errors(skill),
+        suppress(FileNotFoundError),
+        open(skill, encoding="utf-8", errors="replace") as file,
+    ):
+        existing = file.read()
+    if (existing is None or OUR_MARK in existing) and existing != (wanted := prompts.SKILL if line else None):
+        writes[skill] = wanted
+    if not ctx.dry_run:
+        for target, text in writes.items():
+            _write(os.path.realpath(target), text)
+    return list(writes)
+
+
+def _merged(settings: dict[str, Any], host: str, line: str | None, path: str) -> dict[str, Any]:
+    plan, hooks = wiring.HOSTS[host], dict(settings.get("hooks", {}))
+    ours = {"hooks": [{"type": "command", "command": line, "timeout": plan.timeout}]}
+    for event in plan.events:
+        groups = hooks.get(event, [])
+        if not isinstance(groups, list):
+            raise LoopxError("invalid_file", f"hooks.{event} in {path} is not a list", "Correct it first.")
+        if line and ours in groups:
+            continue  # where it is: Codex ties its review of a hook to the position
+        kept = []
+        for group in groups:
+            others = [hook for hook in wiring.hooks_in(group) if not wiring.our_words(hook, host)]
+            if others == wiring.hooks_in(group):
+                kept.append(group)
+            elif others:
+                kept.append({**group, "hooks": others})
+        if line or kept:
+            hooks[event] = [*kept, ours] if line else kept
+        elif groups:
+            del hooks[event]
+    if hooks == settings.get("hooks", {}):
+        return settings
+    return (
+        {**settings, "hooks": hooks}
+        if hooks
+        else {key: value for key, value in settings.items() if key != "hooks"}
+    )
+
+
+def _write(path: str, text: str | None) -> None:
+    with disk.typed_errors(path):
+        if text is None:
+            os.remove(path)
+            with suppress(OSError):  # only as far up as the folders are empty
+                os.removedirs(os.path.dirname(path))
+            return
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o666
+        disk.replace(path, [text.encode(errors="backslashreplace")], mode)
+
+
+def _schedule(ctx: Context, target: str, arguments: list[str]) -> str:
+    goal = ctx.peek()
+    root, search_path = ctx.work_root(goal), os.environ.get("PATH", os.defpath)
+    options = ["--goal-id", goal.goal_id, *(["--agent-id", ctx.named_agent] if ctx.named_agent else [])]
+    options += [] if ctx.store_url else ["--state-dir", ctx.directory]
+    words = [loopx_program(), "run", "--once", *options, *arguments]
+    if not all(word.isprintable() for word in (root, search_path, *words)):
+        raise usage(
+            f"a {target} entry cannot hold a line break or control character", "Put the command in a script."
+        )
+    secrets = "# No secret is copied here: add LOOPX_STORE, LOOPX_NOTIFY_URL or API keys if it needs them."
+    if target == "cron":
+        log = (
+            shlex.quote(os.path.join(ctx.directory, f"cron-{goal.goal_id}.log"))
+            if not ctx.store_url
+            else "/dev/null"
+        )
+        job = f"cd {shlex.quote(root)} && PATH={shlex.quote(search_path)} {shlex.join(words)} >{log} 2>&1"
+        # Cron reads % as a line break. The empty quotes keep a backslash before it from undoing the escape.
+        escaped = job.replace("\\%", "\\''%").replace("%", "\\%")
+        return f"# Add this line with `crontab -e`.\n{secrets}\n*/3 * * * * {escaped}"
+
+    def quoted(word: str) -> str:
+        return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+    unit = f"loopx-{goal.goal_id}"
+    return f"""\
+# Save as ~/.config/systemd/user/{unit}.service
+{secrets}
+[Unit]
+Description=loopx goal {goal.goal_id}
+
+[Service]
+Type=oneshot
+WorkingDirectory={root.replace("%", "%%")}
+Environment={quoted(f"PATH={search_path}")}
+ExecStart={" ".join(quoted(word).replace("$", "$$") for word in words)}
+
+# Save as ~/.config/systemd/user/{unit}.timer, then: systemctl --user enable --now {unit}.timer
+[Timer]
+OnActiveSec=0
+OnUnitInactiveSec=3min
+
+[Install]
+WantedBy=timers.target"""

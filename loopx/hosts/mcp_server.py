@@ -1,0 +1,119 @@
+"""`mcp`: the agent's commands as MCP tools, derived from the same functions."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, get_args
+
+import orjson
+
+from loopx import __version__
+from loopx.commands import episode, gate, monitor, quota, settlement, todo
+from loopx.commands.context import Context, Result, needs_extra
+from loopx.commands.signature import command, parameters
+from loopx.errors import LoopxError, usage
+
+TOOLS: dict[str, Callable[..., Any]] = {
+    "should_run": quota.should_run,
+    "settle": settlement.settle,
+    "quota_spend": settlement.spend,
+    "todo_add": todo.add,
+    "todo_list": todo.list_,
+    "todo_show": todo.show,
+    "todo_update": todo.update,
+    "todo_cancel": todo.cancel,
+    "gate_ask": gate.ask,
+    "monitor_poll": monitor.poll,
+    "episode_note": episode.note,
+    "episode_progress": episode.progress,
+}
+READ_ONLY = ("todo_list", "todo_show")
+NOT_OFFERED = ("exit_code",)
+SCOPE = {"goal_id": "Needed only if there are several goals.", "agent_id": "Needed only in a team."}
+INSTRUCTIONS = (
+    "A turn is two calls: should_run with begin_turn true and, after the work, settle. "
+    "If should_run is false, do no work. "
+    "Each step in next_effect shows a command whose flags are the matching tool's arguments."
+)
+
+
+@command
+def mcp(ctx: Context) -> Result:
+    """Serve the agent's commands over MCP on stdio. Needs the `mcp` extra.
+
+    Example: loopx mcp --agent-id alice
+    """
+    build(ctx).run()
+    return {}
+
+
+def build(ctx: Context) -> Any:
+    with needs_extra("mcp"):
+        from mcp.server import MCPServer
+        from mcp.types import CallToolResult, TextContent, ToolAnnotations
+    from anyio.to_thread import run_sync
+
+    class Server(MCPServer):
+        async def call_tool(self, name: str, arguments: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+            # Not through the SDK's own binding, which drops a misspelt argument without a word.
+            result = await run_sync(_call, ctx, name, arguments)
+            text = TextContent(type="text", text=orjson.dumps(result).decode())
+            return CallToolResult(content=[text], structured_content=result, is_error=not result["ok"])
+
+    server = Server("loopx", instructions=INSTRUCTIONS, version=__version__, log_level="WARNING")
+    for name, function in TOOLS.items():
+        summary = (inspect.getdoc(function) or "").partition("\n")[0]
+        hints = ToolAnnotations(
+            read_only_hint=name in READ_ONLY, destructive_hint=False, open_world_hint=False
+        )
+        server.add_tool(
+            _described(function), name, description=summary, annotations=hints, structured_output=False
+        )
+    return server
+
+
+def _described(function: Callable[..., Any]) -> Callable[..., None]:
+    """A signature for the SDK to derive the tool's schema from."""
+    from pydantic import Field
+
+    def declare(name: str, hint: Any, help: str, default: Any) -> inspect.Parameter:
+        annotation = Annotated[hint, Field(description=help)]
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+    declared = inspect.signature(function).parameters
+    fields = [
+        declare(_argument(one.name), get_args(declared[one.name].annotation)[0], one.help, one.default)
+        for one in parameters(function)
+        if one.name not in NOT_OFFERED
+    ]
+    fields += [declare(name, str | None, help, None) for name, help in SCOPE.items()]
+
+    def tool() -> None: ...
+
+    tool.__signature__ = inspect.Signature(fields)  # type: ignore[attr-defined]
+    return tool
+
+
+def _argument(parameter: str) -> str:
+    return "whole_goal" if parameter == "global_" else parameter  # `global` cannot name a Python parameter
+
+
+def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Result:
+    try:
+        if name not in TOOLS:
+            raise usage(f"there is no tool {name}", f"The tools are {', '.join(TOOLS)}.")
+        known = {_argument(one.name): one for one in parameters(TOOLS[name])}
+        given = {key: value for key, value in arguments.items() if value is not None}
+        scope = {key: str(given.pop(key)) for key in SCOPE if key in given}
+        missing = [
+            key for key, one in known.items() if one.default is inspect.Parameter.empty and key not in given
+        ]
+        if wrong := [
+            *(f"unknown {key}" for key in given if key not in known),
+            *(f"missing {key}" for key in missing),
+        ]:
+            raise usage(f"arguments: {', '.join(wrong)}", f"{name} takes {', '.join(known)}.")
+        options = {known[key].name: value for key, value in given.items()}
+        result: Result = TOOLS[name](ctx.derive(via="mcp", **scope), **options)
+        return result
+    except LoopxError as error:
+        return {"ok": False, "error": error.as_json()}

@@ -1,0 +1,57 @@
+"""A seat is an agent id's place on this machine: a locked file that names its turn, and the turns' logs.
+
+The agent process inherits the lock. So after the driver is killed the seat stays taken exactly as long as
+the orphan lives, which no process id could tell from inside a sandbox.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from filelock import lock_descriptor, unlock_descriptor
+
+from loopx.store import disk
+
+KEPT_LOGS = 50
+
+
+class Seat:
+    def __init__(self, directory: str, agent_id: str) -> None:
+        self.directory = directory
+        self._lock = os.path.join(directory, f"{agent_id}.lock")
+        self._note = os.path.join(directory, f"{agent_id}.turn")
+
+    @contextmanager
+    def take(self) -> Iterator[int | None]:
+        """The descriptor that holds the seat, or None if someone is in it."""
+        os.makedirs(self.directory, 0o700, exist_ok=True)
+        with open(self._lock, "ab", opener=disk.private) as file:
+            if not lock_descriptor(file.fileno(), blocking=False):
+                yield None
+                return
+            try:
+                yield file.fileno()
+            finally:
+                unlock_descriptor(file.fileno())  # also for any daemon that the agent left behind
+
+    def note(self, turn_id: str, host: str | None) -> None:
+        """Say which turn is about to begin, so that a later run knows it for its own."""
+        with open(self._note, "w", encoding="utf-8", opener=disk.private) as file:
+            file.write(f"{turn_id} {host or ''}")
+
+    def noted(self) -> tuple[str, str | None]:
+        with suppress(FileNotFoundError), open(self._note, encoding="utf-8", errors="replace") as file:
+            turn_id, _, host = file.read().partition(" ")
+            return turn_id, host or None
+        return "", None
+
+    def log_path(self, turn_id: str) -> str:
+        return os.path.join(self.directory, f"{turn_id}.log")
+
+    def new_log(self, turn_id: str) -> BinaryIO:
+        with suppress(OSError):  # another worker may be pruning too
+            logs = [entry for entry in os.scandir(self.directory) if entry.name.endswith(".log")]
+            for entry in sorted(logs, key=lambda entry: entry.stat().st_mtime)[:-KEPT_LOGS]:
+                os.remove(entry)
+        return open(self.log_path(turn_id), "a+b", buffering=0, opener=disk.private)
