@@ -1,8 +1,11 @@
 """`doctor`: is the state sound?"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated
+
+import orjson
 
 from loopx.commands import wiring
 from loopx.commands.context import Context, Result, Transaction
@@ -24,7 +27,7 @@ def doctor(
     *,
     repair: Annotated[bool, "Rebuild checkpoints and indexes from the journal, keeping a backup."] = False,
     accept_loss: Annotated[
-        bool, "With --repair: cut a damaged journal back to its last sound commit."
+        bool, "With --repair: drop a damaged journal's history, from the damage on."
     ] = False,
 ) -> Result:
     """Check the journal, the checkpoints, the settlement invariants, the dates and the host wiring.
@@ -33,15 +36,17 @@ def doctor(
     """
     if accept_loss and not repair:
         raise usage("--accept-loss goes with --repair")
-    if accept_loss:
-        ctx.require_owner("drop commits")
+    repair = repair and not ctx.dry_run
     problems: list[Result] = []
-    repairs, roots, revisions = [], set(), 0
+    repairs = ctx.store.restore_marker() if repair else []
+    roots, revisions = set(), 0
     names = [ctx.named_goal] if ctx.named_goal else ctx.store.goal_ids()
     for name in names:
         one = ctx.for_goal(name)
         try:
-            if repair and not ctx.dry_run:
+            if accept_loss:
+                _require_owner(one)
+            if repair:
                 repairs += [f"{name}: {done}" for done in ctx.store.rebuild(name, accept_loss=accept_loss)]
             with one.read() as tx:
                 found = list(islice(_problems(tx), MOST_PROBLEMS))
@@ -54,7 +59,7 @@ def doctor(
         problems += [{"goal_id": name, "check": check, "problem": text} for check, text in found]
     problems += [
         {"goal_id": None, "check": "hosts", "problem": text}
-        for root in roots
+        for root in sorted(roots)
         for text in wiring.problems(root)
     ]
     result = {"goals": len(names), "revisions": revisions, "problems": problems, "repairs": repairs}
@@ -67,12 +72,24 @@ def doctor(
 
 
 HINTS = {
-    "journal": "Put back a copy; or keep what precedes the damage: `loopx doctor --repair --accept-loss`.",
+    "journal": "Put back a copy; or drop the damaged history: `loopx doctor --repair --accept-loss`.",
     "checkpoint": "Run `loopx doctor --repair`.",
     "settlement": "Keep a copy with `loopx export`, and report a bug.",
     "clock": "Correct the clock, or unset LOOPX_NOW.",
     "hosts": "Run `loopx install HOST` again, or `loopx uninstall HOST`.",
 }
+
+
+def _require_owner(ctx: Context) -> None:
+    state = None
+    with suppress(LoopxError), ctx.read() as tx:  # a damaged goal may not say which threads are agents
+        state = tx.state
+    ctx.require_owner("drop commits", state)
+
+
+def _stored(image: Image, table: str) -> object:
+    # Through JSON, as a record that this process made may hold tuples where one that was read has lists.
+    return orjson.loads(orjson.dumps(codec.encode_rows(table, image.rows(table))))
 
 
 def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:
@@ -91,14 +108,16 @@ def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:
             elif commit["event"] == "turn.spent":
                 yield "settlement", f"turn {name} is spent again at revision {commit['rev']}"
         image.apply(commit)
+        if commit["event"] == codec.SALVAGED:
+            charged = state.totals.turns
     if charged != state.totals.turns:
         yield "settlement", f"{charged} turns were charged, but the total says {state.totals.turns}"
     for name, turn in state.turns.items():
         lease = state.leases.get(turn.subject)
         if not turn.steps and (lease is None or lease.turn_instance_id != name):
             yield "settlement", f"the open turn {name} does not hold its lease"
-    for table in {*image.table_names(), *tx.ledger.table_names()}:
-        if codec.encode_rows(table, image.rows(table)) != codec.encode_rows(table, tx.ledger.rows(table)):
+    for table in sorted({*image.table_names(), *tx.ledger.table_names()}):
+        if _stored(image, table) != _stored(tx.ledger, table):
             yield "checkpoint", f"the checkpoint's {table} table differs from the journal"
     if image.peak > tx.now + CLOCK_SLACK:
         yield "clock", f"a record is dated {iso(image.peak)}, in the future"

@@ -1,9 +1,10 @@
 """`export` and `restore`: a goal out of one store and into another."""
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import chain
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.signature import command
@@ -13,6 +14,9 @@ from loopx.control_plane.steps import Caller, next_effect
 from loopx.errors import LoopxError, usage
 from loopx.store import codec, discovery, disk
 from loopx.store.codec import Commit
+from loopx.store.files import FileStore
+from loopx.store.image import Image
+from loopx.store.protocol import Store
 
 LONGEST_LINE = 8 * values.MAX_IMPORT_BYTES
 
@@ -33,6 +37,9 @@ def export(
     """
     with ctx.read() as tx:
         path = os.path.join(ctx.cwd, output or ctx.goal_id + (".md" if markdown else ".loopx.jsonl"))
+        own = FileStore(os.path.realpath(ctx.directory))
+        if os.path.realpath(path).startswith((own.goals + os.sep, own.marker)):
+            raise usage(f"{path} is among the state's own files", "Choose another --output.")
         if os.path.lexists(path) and not (force and os.path.isfile(path)):
             raise LoopxError("conflict", f"{path} exists", "Choose another --output, or add --force.")
         header = {"loopx_export": ctx.goal_id, "format": codec.FORMAT, "revisions": tx.ledger.revision}
@@ -65,26 +72,51 @@ def restore(ctx: Context, file: Annotated[str, "What `loopx export` wrote.", val
     if not (ctx.named_directory or ctx.store_url):
         ctx.directory = discovery.for_new_state(ctx.cwd)
     with disk.typed_errors(path), open(path, "rb") as source:
-        header = codec.unseal(_line(source, 4096)) or {}
-        if "loopx_export" not in header:
-            raise LoopxError(
-                "invalid_file", f"{path} is not a loopx export", "For a plan, use `loopx todo import`."
-            )
-        codec.require_format(header.get("format"), path)
-        name, revisions = header["loopx_export"], header["revisions"]
-        values.identifier(name)
+        name, image = _verified(source, path)
         if ctx.named_goal not in (None, name):
             raise usage(f"the file holds goal {name}, and its receipts carry that id", "Leave out --goal-id.")
-        start = source.tell()
-        for _ in _commits(source, revisions, path):  # a bad file must not leave even an empty state behind
-            pass
-        source.seek(start)
-        if not (ctx.dry_run or ctx.store.create(name, _commits(source, revisions, path))):
-            raise LoopxError(
-                "conflict", f"goal {name} exists here already", "Restore into another --state-dir."
-            )
+        source.seek(0)
+        _header(source, path)
+        created = not ctx.dry_run and ctx.store.create(name, _commits(source, image.revision, path))
+    if not created and _holds_another(ctx.store, name, image):
+        raise LoopxError("conflict", f"goal {name} exists here already", "Restore into another --state-dir.")
     step = Caller(name, ctx.named_agent or "default", ctx.explicit_directory).should_run()
-    return {"ok": True, "goal_id": name, "revisions": revisions, "next_effect": next_effect([step])}
+    return {"ok": True, "goal_id": name, "revisions": image.revision, "next_effect": next_effect([step])}
+
+
+def _holds_another(store: Store, name: str, image: Image) -> bool:
+    """Whether the id is taken, other than by an earlier try at this very restore."""
+    try:
+        with store.open(name, write=False) as ledger:
+            return (ledger.revision, ledger.seal) != (image.revision, image.seal)
+    except LoopxError as error:
+        if error.code in ("no_state", "goal_not_found"):
+            return False
+        raise
+
+
+def _verified(source: BinaryIO, path: str) -> tuple[str, Image]:
+    """Read it all first: a bad file must not leave even an empty state behind."""
+    image = Image()
+    try:
+        header = _header(source, path)
+        for commit in _commits(source, header["revisions"], path):
+            image.follow(commit, codec.seal(commit))
+        values.identifier(name := image.rows("goal")[""].goal_id)
+    except LoopxError as error:
+        if error.code != "state_damaged":
+            raise
+        raise LoopxError("invalid_file", error.message, "Copy or export it again.") from None
+    except (LookupError, TypeError, ValueError, AttributeError):
+        hint = "Give a file as `loopx export` wrote it. For a plan, use `loopx todo import`."
+        raise LoopxError("invalid_file", f"{path} is not a loopx export", hint) from None
+    return name, image
+
+
+def _header(source: BinaryIO, path: str) -> dict[str, Any]:
+    header = codec.unseal(_line(source, 4096).removeprefix(BOM_UTF8)) or {}
+    codec.require_format(header["loopx_export"] and header["format"], path)
+    return header
 
 
 def _line(source: BinaryIO, limit: int) -> bytes:

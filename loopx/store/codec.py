@@ -9,6 +9,7 @@ from loopx.control_plane.state import RECORD_TYPES, Changes
 from loopx.errors import LoopxError
 
 FORMAT = 1
+SALVAGED = "state.salvaged"  # the event of a commit that stands in for lost ones
 SEAL_BYTES = len(',"crc":"00000000"}\n')
 
 # rev, at, actor and event; then any of subject, detail, peak, put, remove and archive.
@@ -32,7 +33,7 @@ def damaged(where: str, what: str) -> LoopxError:
     return LoopxError(
         "state_damaged",
         f"{where} is damaged: {what}",
-        "Nothing was changed. Put back a copy, or see `loopx doctor --repair --help`.",
+        "Nothing was changed. Put back a copy, or run `loopx doctor --repair`.",
     )
 
 

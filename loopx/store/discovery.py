@@ -1,11 +1,11 @@
 """Finding the state directory and the project from the current directory."""
 
 import os
+import stat
 from collections.abc import Iterator
 
 from loopx.errors import LoopxError
-from loopx.store import disk
-from loopx.store.files import holds_state
+from loopx.store import disk, files
 
 NAME = ".loopx"
 
@@ -48,15 +48,28 @@ def in_main_worktree(directory: str) -> str:
     )
 
 
+def _projects(cwd: str) -> Iterator[str]:
+    """The directories upward, those of a linked worktree's main worktree first."""
+    top = worktree(cwd)
+    if (twin := in_main_worktree(cwd)) != cwd:
+        yield from _upward(twin)
+    for directory in _upward(cwd):
+        yield directory
+        if directory == top and (parent := os.path.dirname(top)) != top:
+            yield from _projects(parent)  # a submodule may sit in a linked worktree
+            return
+
+
 def nearest(cwd: str) -> tuple[str, str] | None:
     """The nearest project with a `.loopx`, and the state directory that it is or names."""
-    for start in dict.fromkeys([in_main_worktree(cwd), cwd]):
-        for project in _upward(start):
-            path = os.path.join(project, NAME)
-            if os.path.isfile(path):
-                return project, _named_by(path)
-            if holds_state(path):
-                return project, path
+    for project in _projects(cwd):
+        path = os.path.join(project, NAME)
+        if not os.path.exists(path) or (project != cwd and os.stat(project).st_mode & stat.S_ISVTX):
+            continue  # anyone can leave state, with commands in it, in a shared folder such as /tmp
+        if os.path.isfile(path):
+            return project, _named_by(path)
+        if files.holds_state(path):
+            return project, path
     return None
 
 
@@ -70,13 +83,9 @@ def for_new_state(cwd: str) -> str:
     """Where `init` puts the state: this project's own, never that of a project further up."""
     top = worktree(cwd)
     project, found = main_worktree(top) if top else cwd, nearest(cwd)
-    if found and (not top or len(found[0]) >= len(project)):
+    if found and (found[0] + os.sep).startswith((project + os.sep, (top or cwd) + os.sep)):
         return found[1]
     path = os.path.join(project, NAME)
-    if os.path.isdir(path) and set(os.listdir(path)) - {".gitignore", "goals", "loopx-state.json.new"}:
-        raise LoopxError(
-            "foreign_state",
-            f"{path} belongs to another program, perhaps the original LoopX",
-            "Rename it, or keep this state elsewhere with --global or --state-dir.",
-        )
+    if os.path.isdir(path) and set(os.listdir(path)) - files.FIRST_NAMES:
+        raise files.foreign(path)
     return path

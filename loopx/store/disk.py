@@ -8,6 +8,7 @@ from typing import BinaryIO
 from loopx.errors import LoopxError
 
 BLOCK_BYTES = 64 * 1024
+TEMPORARY = ".loopx-new"  # a suffix that no file of the user's has
 
 
 @contextmanager
@@ -28,7 +29,7 @@ def private(path: str, flags: int) -> int:
 
 def replace(path: str, chunks: Iterable[bytes], mode: int = 0o600) -> None:
     """Publish a whole file or nothing. The temporary name is fixed, so crashes leave at most one."""
-    temporary = f"{path}.new"
+    temporary = path + TEMPORARY
     try:
         with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.writelines(chunks)
@@ -39,6 +40,7 @@ def replace(path: str, chunks: Iterable[bytes], mode: int = 0o600) -> None:
         with suppress(OSError):
             os.remove(temporary)
         raise
+    sync_directory(os.path.dirname(path) or ".")
 
 
 def sync_directory(path: str) -> None:
@@ -53,10 +55,13 @@ def sync_directory(path: str) -> None:
 def append(path: str, offset: int, line: bytes) -> None:
     """Write a line at `offset`, over any unfinished one. On failure, take it back."""
     with open(path, "r+b", buffering=0) as file:
+        if file.seek(0, os.SEEK_END) != offset:
+            file.seek(offset - 1)
+            if file.readall().rfind(b"\n") != 0:  # only if someone has removed the lock file in use
+                raise LoopxError("busy", f"{path} changed while it was locked", "Repeat the command.")
+            file.truncate(offset)
+            file.seek(offset)
         try:
-            if file.seek(0, os.SEEK_END) != offset:
-                file.truncate(offset)
-                file.seek(offset)
             rest = memoryview(line)
             while rest:
                 rest = rest[os.write(file.fileno(), rest) :]

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 import orjson
 
@@ -13,7 +13,10 @@ from loopx.store.codec import Commit
 from loopx.store.journal import CHECKPOINT, JOURNAL, FileLedger
 
 MARKER = "loopx-state.json"
-POLL_SECONDS = 0.1
+MARKER_LINE = codec.seal({"format": codec.FORMAT})
+# All that `create` puts in a new state directory before its first goal.
+FIRST_NAMES = {"goals", *(name + end for name in (".gitignore", MARKER) for end in ("", disk.TEMPORARY))}
+POLL_SECONDS, LOCK_POLL_SECONDS = 0.1, 0.002
 KEPT_LEDGERS = 64
 
 # Ledgers that nobody is using, so that a long-lived process reads only what is new. One is taken out
@@ -25,7 +28,17 @@ def holds_state(directory: str) -> bool:
     """Whether this is loopx's own directory, even with its marker lost."""
     store = FileStore(directory)
     return os.path.exists(store.marker) or any(
-        os.path.exists(os.path.join(store.goals, name, CHECKPOINT)) for name in _names(store.goals)
+        os.path.exists(os.path.join(store.goals, name, file))
+        for name in _names(store.goals)
+        for file in (CHECKPOINT, JOURNAL)
+    )
+
+
+def foreign(directory: str) -> LoopxError:
+    return LoopxError(
+        "foreign_state",
+        f"{directory} belongs to another program, perhaps the original LoopX",
+        "Rename it, or keep this state elsewhere with --global or --state-dir.",
     )
 
 
@@ -39,21 +52,20 @@ def _names(directory: str) -> list[str]:
 
 
 @contextmanager
-def _locked(directory: str, goal_id: str) -> Iterator[None]:
-    import filelock
+def _locked(path: str, goal_id: str) -> Iterator[None]:
+    """The kernel's own lock, which goes with a killed holder. Its file is never removed."""
+    from filelock import lock_descriptor, unlock_descriptor
 
-    # Never a soft lock, which a killed holder would leave behind; and the file is never removed.
-    lock = filelock.FileLock(
-        os.path.join(directory, "lock"), poll_interval=0.002, fallback_to_soft=False, preserve_lock_file=True
-    )
-    try:
-        lock.acquire(protocol.lock_wait())
-    except filelock.Timeout:
-        raise protocol.busy(goal_id) from None
-    try:
-        yield
-    finally:
-        lock.release()
+    deadline = time.monotonic() + protocol.lock_wait()
+    with disk.typed_errors(path), open(path, "ab", buffering=0, opener=disk.private) as file:
+        while not lock_descriptor(file.fileno(), blocking=False):
+            if time.monotonic() > deadline:
+                raise protocol.busy(goal_id)
+            time.sleep(LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            unlock_descriptor(file.fileno())
 
 
 class FileStore:
@@ -61,6 +73,7 @@ class FileStore:
         self.location = directory
         self.marker = os.path.join(directory, MARKER)
         self.goals = os.path.join(directory, "goals")
+        self._store_lock = os.path.join(self.goals, ".lock")  # no goal id starts with a dot
 
     def clock(self) -> float:
         return time.time()
@@ -74,17 +87,21 @@ class FileStore:
         import shutil
 
         with disk.typed_errors(self.location):
+            has_goals = bool(_names(self.goals))
             if holds_state(self.location):
                 self._require_format()
+            elif has_goals:
+                raise foreign(self.location)
             os.makedirs(self.location, 0o700, exist_ok=True)
-            if not os.listdir(self.location):
-                os.chmod(self.location, 0o700)
-                with open(os.path.join(self.location, ".gitignore"), "wb") as file:
-                    file.write(b"*\n")
             os.makedirs(self.goals, 0o700, exist_ok=True)
-            with _locked(self.goals, goal_id):
+            with _locked(self._store_lock, goal_id):
                 if not holds_state(self.location):
-                    self._write_marker()
+                    names = set(os.listdir(self.location))
+                    if names <= FIRST_NAMES - {".gitignore"}:  # a directory that was in use stays as it is
+                        os.chmod(self.location, 0o700)
+                        disk.replace(os.path.join(self.location, ".gitignore"), [b"*\n"])
+                    disk.replace(self.marker, [MARKER_LINE])
+                    disk.sync_directory(os.path.dirname(os.path.abspath(self.location)))
                 if os.path.exists(target := os.path.join(self.goals, goal_id)):
                     return False
                 staging = os.path.join(self.goals, ".new")
@@ -92,8 +109,7 @@ class FileStore:
                 try:
                     os.mkdir(staging, 0o700)
                     disk.replace(os.path.join(staging, JOURNAL), map(codec.seal, commits))
-                    _refold(staging).checkpoint()
-                    disk.sync_directory(staging)
+                    _latest(staging).checkpoint()
                     os.rename(staging, target)
                 finally:
                     shutil.rmtree(staging, ignore_errors=True)
@@ -105,7 +121,7 @@ class FileStore:
         with disk.typed_errors(self.location):
             self._require_format()
             directory = self._directory(goal_id)
-            with _locked(directory, goal_id) if write else nullcontext():
+            with _locked(os.path.join(directory, "lock"), goal_id) if write else nullcontext():
                 ledger = _latest(directory)
                 try:
                     yield ledger
@@ -125,41 +141,30 @@ class FileStore:
                 return False
             time.sleep(min(left, POLL_SECONDS))
 
-    def rebuild(self, goal_id: str, *, accept_loss: bool) -> list[str]:
-        import shutil
+    def restore_marker(self) -> list[str]:
+        with disk.typed_errors(self.location):
+            if self._marker_is_sound():
+                return []
+            for name in _names(self.goals):
+                FileLedger(os.path.join(self.goals, name))  # refuses the checkpoint of a newer format
+            os.makedirs(self.goals, 0o700, exist_ok=True)
+            with _locked(self._store_lock, "creation"):
+                disk.replace(backup := self._backup_path(MARKER), [self._marker_bytes()])
+                disk.replace(self.marker, [MARKER_LINE])
+        return [f"wrote {self.marker} again", f"kept a backup in {backup}"]
 
-        with disk.typed_errors(self.location), _locked(directory := self._directory(goal_id), goal_id):
-            done = []
-            try:
-                self._require_format()
-            except LoopxError as error:
-                if error.code != "state_damaged":
-                    raise
-                done.append(f"wrote {self.marker} again")
-            known, ledger, lost = FileLedger(directory), FileLedger(directory, use_checkpoint=False), False
-            promised = known.revision
-            try:
-                ledger.catch_up()
-                known.catch_up()
-            except LoopxError as error:
-                if not (accept_loss and error.code == "state_damaged" and ledger.revision):
-                    raise
-                lost = True
-            backup = os.path.join(self.location, "backups", f"{goal_id}-{time.time_ns()}")
-            shutil.copytree(directory, backup, ignore=shutil.ignore_patterns("lock", *[JOURNAL] * (not lost)))
-            if done:
-                self._write_marker()
-            if lost:
-                with open(ledger.path, "r+b") as file:
-                    last = max(promised, sum(1 for _ in file))
-                    file.truncate(ledger.offset)
-                done.append(f"dropped revisions {ledger.revision + 1} to {last}, from the damage on")
-            ledger.checkpoint()
-        return [
-            *done,
-            f"rebuilt the checkpoint and index at revision {ledger.revision}",
-            f"kept a backup in {backup}",
-        ]
+    def rebuild(self, goal_id: str, *, accept_loss: bool) -> list[str]:
+        from loopx.store import repair
+
+        with disk.typed_errors(self.location):
+            self._require_format()
+            directory = self._directory(goal_id)
+            with _locked(os.path.join(directory, "lock"), goal_id):
+                return repair.rebuild(directory, self._backup_path(goal_id), accept_loss=accept_loss)
+
+    def _backup_path(self, name: str) -> str:
+        os.makedirs(backups := os.path.join(self.location, "backups"), 0o700, exist_ok=True)
+        return os.path.join(backups, f"{time.time_ns()}-{name}")
 
     def _directory(self, goal_id: str) -> str:
         directory = os.path.join(self.goals, goal_id)
@@ -168,28 +173,31 @@ class FileStore:
         return directory
 
     def _require_format(self) -> None:
-        try:
-            with open(self.marker, "rb") as file:
-                marker = orjson.loads(file.read())
-        except (FileNotFoundError, NotADirectoryError, orjson.JSONDecodeError):
-            if holds_state(self.location):
-                raise codec.damaged(self.marker, "it is missing or unreadable") from None
+        if not self._marker_is_sound():
+            raise codec.damaged(self.marker, "it is missing or unreadable")
+
+    def _marker_is_sound(self) -> bool:
+        """Raises where there is no state, or a newer one."""
+        if self._marker_bytes() == MARKER_LINE:
+            return True
+        if not holds_state(self.location):
             raise LoopxError(
                 "no_state",
                 f"there is no loopx state here (last looked in {self.location})",
                 "Run `loopx init --objective TEXT` in your project, or pass --state-dir.",
-            ) from None
-        codec.require_format(marker.get("format") if isinstance(marker, dict) else None, self.marker)
+            )
+        line, found = self._marker_bytes(), None  # read again: `init` may have written it just now
+        with suppress(ValueError, LookupError, TypeError):
+            found = orjson.loads(line)["format"]
+        # A higher number under this format's checksum is a flipped bit, and no upgrade would cure that.
+        if isinstance(found, int) and found > codec.FORMAT and MARKER_LINE[-codec.SEAL_BYTES :] not in line:
+            codec.require_format(found, self.marker)
+        return found == codec.FORMAT
 
-    def _write_marker(self) -> None:
-        disk.replace(self.marker, [orjson.dumps({"format": codec.FORMAT}) + b"\n"])
-        disk.sync_directory(self.location)
-
-
-def _refold(directory: str) -> FileLedger:
-    ledger = FileLedger(directory, use_checkpoint=False)
-    ledger.catch_up()
-    return ledger
+    def _marker_bytes(self) -> bytes:
+        with suppress(FileNotFoundError, NotADirectoryError), open(self.marker, "rb") as file:
+            return file.read()
+        return b""
 
 
 def _latest(directory: str) -> FileLedger:

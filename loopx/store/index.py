@@ -21,16 +21,19 @@ _VALUE_BYTES = len('"000000000000",') + _CRC_BYTES
 
 
 class IndexDamaged(Exception):
-    """The index cannot be trusted; the journal can replace it."""
+    """An index file cannot be trusted; the journal can replace it."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is missing or damaged"
 
 
 def _sealed(body: bytes) -> bytes:
     return b'%s"%08x"]\n' % (body, crc32(body))
 
 
-def _checked(line: bytes) -> bytes:
+def _checked(line: bytes, file: BinaryIO) -> bytes:
     if line != _sealed(line[:-_CRC_BYTES]):
-        raise IndexDamaged
+        raise IndexDamaged(file.name)
     return line
 
 
@@ -38,15 +41,15 @@ def _open(directory: str, segment: Segment) -> BinaryIO:
     path = os.path.join(directory, segment[0])
     try:
         if os.stat(path).st_size != segment[1]:
-            raise IndexDamaged
+            raise IndexDamaged(path)
         return open(path, "rb", buffering=512)
-    except FileNotFoundError:
-        raise IndexDamaged from None
+    except OSError:
+        raise IndexDamaged(path) from None
 
 
 def lines(directory: str, segment: Segment) -> Iterator[bytes]:
     with _open(directory, segment) as file:
-        yield from map(_checked, file)
+        yield from (_checked(line, file) for line in file)
 
 
 def find(directory: str, segments: list[Segment], key: str) -> int | None:
@@ -66,7 +69,7 @@ def _first_line_from(file: BinaryIO, size: int, wanted: bytes) -> bytes:
         if position:
             file.readline()
         line = file.readline()
-        return _checked(line) if line else b"\xff"
+        return _checked(line, file) if line else b"\xff"
 
     return line_after(bisect_left(range(size), wanted, key=line_after))
 
@@ -83,6 +86,6 @@ def extend(directory: str, segments: list[Segment], offsets: dict[str, int], rev
         size += kept[-1][1]
         sources.append(lines(directory, kept.pop()))
     latest = (max(same) for _, same in groupby(merge(*sources), key=lambda line: line[:-_VALUE_BYTES]))
-    name = f"{PREFIX}{revision}.jsonl"
+    name = f"{PREFIX}{revision}-{len(kept)}.jsonl"  # a rebuild never gives a name in use other content
     disk.replace(os.path.join(directory, name), latest)
     return [*kept, (name, os.stat(os.path.join(directory, name)).st_size)]

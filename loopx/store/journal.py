@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO
 
+from loopx.errors import LoopxError
 from loopx.store import codec, disk, index
 from loopx.store.codec import Commit
 from loopx.store.protocol import Ledger
@@ -27,8 +28,8 @@ class FileLedger(Ledger):
         self._last_read: tuple[int, Commit] = (-1, {})
         self._problems: list[str] = []
         header = None
-        if use_checkpoint and self._checkpoint_stamp:
-            with open(self._checkpoint, "rb") as file:
+        if use_checkpoint:
+            with suppress(OSError), open(self._checkpoint, "rb") as file:
                 header = self.load(file.read(), self._checkpoint)
         if header:
             self.offset, self._segments = header["offset"], [tuple(entry) for entry in header["index"]]
@@ -63,22 +64,20 @@ class FileLedger(Ledger):
         self._pass(commit, line, own=True)
         if self.wants_checkpoint or self._problems:
             # The commit stands whatever happens here; a later one will try again.
-            with suppress(OSError):
+            with suppress(OSError, LoopxError):
                 self.checkpoint()
 
     def checkpoint(self) -> None:
+        if not self._problems:
+            self._remove_unused_segments()
         try:
             segments = index.extend(self.directory, self._segments, self._unindexed, self.revision)
-        except index.IndexDamaged:
-            self._reindex()
+        except index.IndexDamaged as damage:
+            self._reindex(damage)
             segments = index.extend(self.directory, [], self._unindexed, self.revision)
         disk.replace(self._checkpoint, [self.dump(offset=self.offset, index=segments)])
-        in_use = {name for name, _ in (*segments, *self._segments)}
         self._segments, self._unindexed, self._problems = segments, {}, []
         self._checkpoint_stamp = self._stamp()
-        for name in os.listdir(self.directory):
-            if name.startswith(index.PREFIX) and name not in in_use:
-                os.remove(os.path.join(self.directory, name))
 
     def commits(self, *, newest_first: bool = False) -> Iterator[Commit]:
         revisions = range(self.revision, 0, -1) if newest_first else range(1, self.revision + 1)
@@ -92,8 +91,8 @@ class FileLedger(Ledger):
         if offset is None:
             try:
                 offset = index.find(self.directory, self._segments, key)
-            except index.IndexDamaged:
-                self._reindex()
+            except index.IndexDamaged as damage:
+                self._reindex(damage)
                 offset = self._unindexed.get(key)
         if offset is None:
             return None
@@ -114,9 +113,17 @@ class FileLedger(Ledger):
         for segment in self._segments:
             try:
                 sum(1 for _ in index.lines(self.directory, segment))
-            except index.IndexDamaged:
-                problems.append(f"{os.path.join(self.directory, segment[0])} is missing or damaged")
-        return problems
+            except index.IndexDamaged as damage:
+                problems.append(str(damage))
+        # A writer may have replaced the checkpoint meanwhile, and removed the files that it named.
+        return problems if self.is_reusable() else []
+
+    def _remove_unused_segments(self) -> None:
+        """Those that the last checkpoint replaced, which readers have left by now, and any never used."""
+        for name in set(os.listdir(self.directory)) - {name for name, _ in self._segments}:
+            if name.startswith(index.PREFIX):
+                with suppress(OSError):  # Windows keeps a file that a reader has open
+                    os.remove(os.path.join(self.directory, name))
 
     def _pass(self, commit: Commit, line: bytes, *, own: bool) -> None:
         self.follow(commit, line, own=own)
@@ -124,7 +131,7 @@ class FileLedger(Ledger):
             self._unindexed.update(dict.fromkeys(codec.archive_keys(commit), self.offset))
         self.offset += len(line)
 
-    def _reindex(self) -> None:
+    def _reindex(self, damage: index.IndexDamaged) -> None:
         offsets, offset = {}, 0
         with self._open_journal() as file:
             for revision, line in enumerate(islice(file, self.revision), 1):
@@ -132,7 +139,7 @@ class FileLedger(Ledger):
                 offsets.update(dict.fromkeys(codec.archive_keys(commit), offset))
                 offset += len(line)
         self._segments, self._unindexed = [], offsets
-        self._problems.append(f"the index in {self.directory} is damaged")
+        self._problems.append(str(damage))
 
     def _open_journal(self) -> BinaryIO:
         try:

@@ -1,5 +1,6 @@
 """The PostgreSQL store: the same sealed lines and checkpoints, as rows. A goal's row is its lock."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -42,14 +43,33 @@ WITH line AS (INSERT INTO loopx_journal VALUES (%(goal)s, %(revision)s, %(line)s
 UPDATE loopx_goals SET revision = %(revision)s, seal = %(seal)s WHERE goal_id = %(goal)s
 RETURNING pg_notify('loopx', goal_id)
 """
+# The last column ties a ledger that this process remembers to the journal, which a restore may have replaced.
+HEAD = f"""
+SELECT revision, seal, checkpoint_revision, CASE WHEN revision = %(known)s THEN seal::bytea ELSE (
+    SELECT substring(line FROM length(line) - {codec.SEAL_BYTES - 1}) FROM loopx_journal
+    WHERE goal_id = %(goal)s AND revision = %(known)s) END
+FROM loopx_goals WHERE goal_id = %(goal)s
+"""
+# The timeout frees a goal whose holder is frozen or cut off. An acknowledged commit is always on disk.
+SESSION = """
+SELECT to_regclass('loopx_format');
+SET idle_in_transaction_session_timeout = '60s';
+SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
 # The client library quotes the URL in its messages, so none is passed on: only which of these it was.
 REFUSALS = {
     "password": "the server refused the user or password",
-    "does not exist": "the database or role does not exist",
+    "does not exist": "the database, the role or a certificate file does not exist",
     "pg_hba.conf": "the server does not admit this host",
+    "permission denied for": "the role may not use this database",
+    "does not support SSL": "the server does not offer TLS",
+    "certificate": "a TLS certificate was refused",
+    "value": "a setting in the URL has an invalid value",
 }
 
-_idle_connections: dict[str, list[Connection]] = {}
+# By process id and URL: a forked child must not talk over its parent's connections.
+_idle_connections: dict[tuple[int, str], list[Connection]] = {}
 _idle_ledgers: dict[tuple[str, str], "PostgresLedger"] = {}
 
 
@@ -105,9 +125,9 @@ class PostgresLedger(protocol.Ledger):
 
     def derived_problems(self) -> list[str]:
         problems = [f"the checkpoint of {self.where} is damaged"] * self.checkpoint_is_damaged
-        query = "SELECT count(*) FROM loopx_archive WHERE goal_id = %s AND revision <= %s"
+        query = "SELECT coalesce(sum(revision), 0) FROM loopx_archive WHERE goal_id = %s AND revision <= %s"
         indexed = self.connection.execute(query, [self.goal_id, self.revision]).fetchall()[0][0]
-        if indexed != sum(len(codec.archive_keys(commit)) for commit in self.commits()):
+        if indexed != sum(commit["rev"] * len(codec.archive_keys(commit)) for commit in self.commits()):
             problems.append(f"the index of {self.where} does not match its journal")
         return problems
 
@@ -127,6 +147,10 @@ def _server_time(connection: Connection) -> float:
     return float(connection.execute("SELECT extract(epoch FROM clock_timestamp())").fetchall()[0][0])
 
 
+def _refused(cause: str) -> LoopxError:
+    return LoopxError("storage_error", f"PostgreSQL: {cause}", "Check LOOPX_STORE and the server.")
+
+
 @contextmanager
 def _typed_errors(goal_id: str) -> Iterator[None]:
     try:
@@ -135,13 +159,9 @@ def _typed_errors(goal_id: str) -> Iterator[None]:
         raise protocol.busy(goal_id) from None
     except psycopg.Error as error:
         state = error.sqlstate or ""
-        refusal = next((text for mark, text in REFUSALS.items() if mark in str(error) and not state), None)
         # Classes 08, 40 and 57 (connection, rollback, shutdown) and an idle-transaction timeout pass.
-        if refusal or (state and not state.startswith(("08", "40", "57", "25P03", "53300"))):
-            cause = refusal or f"the server answered {type(error).__name__} ({state})"
-            raise LoopxError(
-                "storage_error", f"PostgreSQL: {cause}", "Check LOOPX_STORE and the server."
-            ) from None
+        if state and not state.startswith(("08", "40", "57", "25P03", "53300")):
+            raise _refused(f"the server answered {type(error).__name__} ({state})") from None
         raise LoopxError(
             "busy",
             "PostgreSQL cannot be reached, or the connection was lost",
@@ -180,15 +200,16 @@ class PostgresStore:
     def open(self, goal_id: str, *, write: bool) -> Iterator[PostgresLedger]:
         ledger = _idle_ledgers.pop((self._url, goal_id), None) or PostgresLedger(goal_id)
         with self._connection(goal_id, transaction=write) as connection:
-            revision, seal, checkpoint_revision = self._head(connection, goal_id, lock=write)
-            ledger.connection = connection
-            if checkpoint_revision != ledger.checkpoint_revision:
-                ledger.tail_bytes, ledger.checkpoint_revision = 0, checkpoint_revision
-            try:
-                if not 0 < ledger.revision <= revision < ledger.revision + PAGE:
-                    raise LookupError
+            revision, seal, checkpoint_revision, known = self._head(
+                connection, goal_id, lock=write, known=ledger.revision
+            )
+            if known == ledger.seal.encode() and ledger.revision <= revision < ledger.revision + PAGE:
+                ledger.connection = connection
                 ledger.catch_up(revision, seal)
-            except (LookupError, LoopxError):
+                if checkpoint_revision != ledger.checkpoint_revision:
+                    ledger.tail_bytes, ledger.checkpoint_revision = 0, checkpoint_revision
+                    ledger.checkpoint_is_damaged = False
+            else:
                 ledger = self._load(connection, goal_id)
             try:
                 yield ledger
@@ -209,6 +230,13 @@ class PostgresStore:
                 connection.execute("UNLISTEN loopx")
         return True
 
+    def restore_marker(self) -> list[str]:
+        with _typed_errors(""), self._connect() as connection:
+            if connection.execute("SELECT FROM loopx_format").rowcount:
+                return []
+            connection.execute(SCHEMA)
+        return ["wrote the format version into loopx_format again"]
+
     def rebuild(self, goal_id: str, *, accept_loss: bool) -> list[str]:
         if accept_loss:
             raise LoopxError(
@@ -221,11 +249,7 @@ class PostgresStore:
             connection.execute("DELETE FROM loopx_archive WHERE goal_id = %s", [goal_id])
             connection.cursor().executemany(
                 "INSERT INTO loopx_archive VALUES (%s, %s, %s)",
-                [
-                    (goal_id, key, commit["rev"])
-                    for commit in ledger.commits()
-                    for key in codec.archive_keys(commit)
-                ],
+                [(goal_id, key, one["rev"]) for one in ledger.commits() for key in codec.archive_keys(one)],
             )
             connection.execute(
                 "UPDATE loopx_goals SET checkpoint_backup = checkpoint WHERE goal_id = %s", [goal_id]
@@ -238,9 +262,8 @@ class PostgresStore:
             "kept a backup in loopx_goals.checkpoint_backup",
         ]
 
-    def _head(self, connection: Connection, goal_id: str, *, lock: bool) -> tuple[Any, ...]:
-        query = "SELECT revision, seal, checkpoint_revision FROM loopx_goals WHERE goal_id = %s"
-        row = connection.execute(query + " FOR UPDATE" * lock, [goal_id]).fetchone()
+    def _head(self, connection: Connection, goal_id: str, *, lock: bool, known: int = 0) -> tuple[Any, ...]:
+        row = connection.execute(HEAD + "FOR UPDATE" * lock, {"goal": goal_id, "known": known}).fetchone()
         if row is None:
             raise protocol.no_such_goal(goal_id, self)
         return row
@@ -258,15 +281,16 @@ class PostgresStore:
     @contextmanager
     def _connection(self, goal_id: str = "", *, transaction: bool = False) -> Iterator[Connection]:
         """A connection for one use. A transaction that the caller does not commit is rolled back."""
-        idle = _idle_connections.setdefault(self._url, [])
+        idle = _idle_connections.setdefault((os.getpid(), self._url), [])
         with _typed_errors(goal_id):
             try:
                 connection = idle.pop()
-                _start(connection, transaction)
-            except (IndexError, psycopg.OperationalError):  # none idle, or the server has restarted since
+                found = _start(connection, transaction)
+            except (IndexError, psycopg.Error):  # none idle, or the server has restarted since
                 connection = self._connect()
-                _start(connection, transaction)
+                found = _start(connection, transaction)
             try:
+                codec.require_format(found, self.location)
                 yield connection
             finally:
                 if not connection.closed:
@@ -276,25 +300,30 @@ class PostgresStore:
     def _connect(self) -> Connection:
         try:
             settings = {**CONNECTION_DEFAULTS, **conninfo_to_dict(self._url)}
-        except psycopg.Error:
+            if "@" in f"{settings.get('host', '')[1:]} {settings.get('port')} {settings.get('dbname')}":
+                raise ValueError  # an unescaped @ or / in the password: part of it would be looked up in DNS
+            connection = psycopg.connect(autocommit=True, **settings)
+        except (psycopg.ProgrammingError, ValueError):
             raise LoopxError(
                 "usage",
                 "LOOPX_STORE is not a valid PostgreSQL URL",
                 "Write postgresql://user:password@host:port/database, and percent-encode special characters.",
             ) from None
-        connection = psycopg.connect(autocommit=True, **settings)
-        # The second setting frees a goal whose holder is frozen or cut off.
-        connection.execute(
-            f"SET lock_timeout = {int(protocol.lock_wait() * 1000) or 1}; "
-            "SET idle_in_transaction_session_timeout = '60s'; "
-            "SET default_transaction_isolation = 'read committed'"
-        )
-        if connection.execute("SELECT to_regclass('loopx_format')").fetchall()[0][0] is None:
+        except psycopg.OperationalError as error:
+            if cause := next((text for mark, text in REFUSALS.items() if mark in str(error)), None):
+                raise _refused(cause) from None
+            raise
+        if connection.execute(SESSION).fetchall()[0][0] is None:
             with connection.transaction():
-                connection.execute(SCHEMA)
+                connection.execute(_lock_timeout() + SCHEMA)
         return connection
 
 
-def _start(connection: Connection, transaction: bool) -> None:
-    cursor = connection.execute("SELECT max(format) FROM loopx_format" + "; BEGIN" * transaction)
-    codec.require_format(cursor.fetchall()[0][0], PostgresStore.location)
+def _lock_timeout() -> str:
+    return f"SET LOCAL lock_timeout = {min(int(protocol.lock_wait() * 1000) or 1, 2**31 - 1)};"
+
+
+def _start(connection: Connection, transaction: bool) -> object:
+    """The database's format version. A transaction begins in the same round trip."""
+    begin = f"; BEGIN; {_lock_timeout()}" if transaction else ""
+    return connection.execute("SELECT max(format) FROM loopx_format" + begin).fetchall()[0][0]

@@ -47,12 +47,16 @@ class Store(Protocol):
     def wait(self, goal_id: str, revision: int, seconds: float) -> bool:
         """Whether the goal moved past `revision` within that time."""
 
+    def restore_marker(self) -> list[str]:
+        """Record the format version again if that record is damaged, and say what was done."""
+
     def rebuild(self, goal_id: str, *, accept_loss: bool) -> list[str]:
         """Make everything derived anew from the journal, keep a backup, and say what was done."""
 
 
 def lock_wait() -> float:
-    return values.duration(os.environ.get("LOOPX_LOCK_TIMEOUT") or "10s")
+    with values.about("LOOPX_LOCK_TIMEOUT"):
+        return values.duration(os.environ.get("LOOPX_LOCK_TIMEOUT") or "10s")
 
 
 def busy(goal_id: str) -> LoopxError:
