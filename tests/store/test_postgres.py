@@ -10,13 +10,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from loopx.commands import Context
-from tests.postgres_server import sql
+from tests.postgres_server import PostgresServer, sql
 from tests.store.harness import Child, assert_sound, journal, play_turns, report, turn_events, until
+
+ASLEEP = """SELECT query_start FROM pg_stat_activity WHERE application_name = 'waiter'
+    AND datname = current_database() AND state = 'idle' AND query LIKE '%checkpoint_revision%'"""
 
 
 @pytest.fixture
@@ -133,13 +137,11 @@ def test_a_host_with_a_wrong_clock_goes_by_the_databases(fleet, database, monkey
 
 def test_a_waiter_sleeps_until_it_is_notified(fleet, database):
     store = Context(store_url=f"{database}?application_name=waiter").store
-    asleep = """SELECT query_start FROM pg_stat_activity WHERE application_name = 'waiter'
-        AND datname = current_database() AND state = 'idle' AND query LIKE '%checkpoint_revision%'"""
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(store.wait, "g", 1, 120)
-        since = until(lambda: sql(database, asleep))
+        since = until(lambda: sql(database, ASLEEP))
         time.sleep(0.3)
-        still = sql(database, asleep)
+        still = sql(database, ASLEEP)
         fleet.add("Work")
         assert waiting.result(60)
     assert still == since  # it did not poll
@@ -257,3 +259,26 @@ def test_without_the_extra_the_error_names_it(bare, monkeypatch):
     monkeypatch.setitem(sys.modules, "loopx.store.postgres", None)
     reply = bare.attempt("status", LOOPX_STORE="postgresql://127.0.0.1/unused")
     assert (reply.code, "loopx-harness[postgres]" in reply["error"]["hint"]) == ("missing_extra", True)
+
+
+def test_run_waits_through_a_server_crash_and_wakes_for_new_work(bare, postgres_server):
+    bare.now = None
+    with PostgresServer() as server:
+        url = bare.env["LOOPX_STORE"] = server.new_database()
+        bare("init --objective Ship --goal-id g")
+        bare.add("Far off", "--not-before 2999-01-01T00:00:00Z")
+        agent = "echo $LOOPX_STORE; loopx settle --outcome done --evidence ok"
+        named = {"LOOPX_STORE": f"{url}?application_name=waiter"}
+        driver = bare.popen("run --max-turns 1 --agent-cmd", agent, env=named, stderr=subprocess.DEVNULL)
+        try:
+            until(lambda: sql(url, ASLEEP), 0.05)
+            server.restart()
+            bare.add("Now")
+            assert bare.collect(driver)["ok"]
+        finally:
+            driver.kill()
+        assert (bare.used()["turns"], bare("goal show")["todos"]["done"]) == (1, 1)
+        assert_sound(bare)
+    logs = [path.read_text() for path in Path.home().rglob("*.log")]
+    assert len(logs) == 1
+    assert server.password not in logs[0]
