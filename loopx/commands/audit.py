@@ -13,7 +13,7 @@ from loopx.control_plane.interpreters.work_lane import propose_todo, work_lane
 from loopx.control_plane.state import State
 from loopx.control_plane.verdict import POLICY_VERSION, RANK, Request, Verdict
 from loopx.episode.chooser import MISMATCHES_SHOWN, judge
-from loopx.errors import LoopxError
+from loopx.errors import LoopxError, usage
 from loopx.store.codec import Commit
 from loopx.store.image import Image
 
@@ -80,35 +80,33 @@ def explain(
 
     Example: loopx explain --todo-id todo-1
     """
+    if turn_instance_id and available_capability:
+        raise usage("a past turn is explained with the capabilities that it had")
     with ctx.read() as tx:
         if todo_id:
             tx.state.todos.require(todo_id)
         if turn_instance_id is None:
-            return _explanation(
-                admit(tx.state, Request(tx.agent_id, available_capability), tx.now)[0], todo_id
-            )
+            situation, _, _ = admit(tx.state, Request(tx.agent_id, available_capability), tx.now)
+            return _explanation(situation, todo_id)
         tx.state.turns.require(turn_instance_id)
         commit, state = next(
             (commit, state)
             for commit, state in _each_with_its_input(tx)
             if commit["event"] == "turn.begun" and commit["detail"]["turn_instance_id"] == turn_instance_id
         )
-        return _explanation(_situation(commit, state), todo_id) | {
-            "recorded": commit["detail"]["decision"]["verdict"]
-        }
+        decision = commit["detail"]["decision"]
+        past = {"recorded": decision["verdict"], "other_policy": decision["policy"] != POLICY_VERSION}
+        return _explanation(_situation(commit, state), todo_id) | past
 
 
 def _explanation(situation: Situation, todo_id: str | None) -> Result:
     verdict, seen, layers = interpreters.decide(situation), _seen(situation), []
     answer = None
     for layer in interpreters.GOAL_LAYERS:
-        did = (
-            "not reached"
-            if answer
-            else f"answered: {answer.reason}"
-            if (answer := layer(situation))
-            else "passed"
-        )
+        did = "not reached"
+        if answer is None:
+            answer = layer(situation)
+            did = f"answered: {answer.reason}" if answer else "passed"
         layers.append({"layer": layer.__name__, "saw": seen[layer.__name__], "did": did})
     trails = [] if answer else [_trail(situation, proposal) for proposal in work_lane(situation)]
     did = "not reached" if answer else f"proposed {len(trails)} verdicts"
@@ -134,11 +132,8 @@ def _explanation(situation: Situation, todo_id: str | None) -> Result:
 
 
 def _seen(situation: Situation) -> dict[str, dict[str, Any]]:
-    state, goal, turn = (
-        situation.state,
-        situation.goal,
-        situation.state.turn_of(situation.request.agent_id or ""),
-    )
+    state, goal = situation.state, situation.goal
+    turn = state.turn_of(situation.request.agent_id or "")
     return {
         "lifecycle": {"status": goal.status, "compute": goal.compute},
         "recovery": {"agent_id": situation.request.agent_id, "open_turn": turn and turn.turn_instance_id},
@@ -162,12 +157,16 @@ def _trail(situation: Situation, proposal: Verdict) -> list[Verdict]:
 def _why(situation: Situation, verdict: Verdict, todo_id: str) -> Result:
     todo = situation.state.todos.get(todo_id)
     chosen = verdict.should_run and verdict.subject == todo_id
-    if todo is None:
+    if chosen:
+        reason = verdict.reason
+    elif todo is None:
         reason = f"{todo_id} was not open"
-    elif chosen or (own := _trail(situation, propose_todo(situation, todo))[-1]).code == "todo_runnable":
-        ahead = verdict.code == "todo_runnable"
-        other = f"{verdict.subject} comes first, by priority and then age" if ahead else verdict.reason
-        reason = verdict.reason if chosen else f"{todo_id} could run, but {other}"
-    else:
+    elif (own := _trail(situation, propose_todo(situation, todo))[-1]).code != "todo_runnable":
         reason = own.reason
+    elif verdict.code != "todo_runnable":
+        reason = f"{todo_id} could run, but {verdict.reason}"
+    elif situation.state.todos[verdict.subject or ""] < todo:
+        reason = f"{todo_id} could run, but {verdict.subject} comes first, by priority and then age"
+    else:
+        reason = f"{todo_id} could run, but the caller asked for {verdict.subject}"
     return {"todo_id": todo_id, "chosen": chosen, "reason": reason}

@@ -35,8 +35,10 @@ def subject_of(tx: Transaction, todo_id: str | None = None, capabilities: Sequen
         return require_open(state, todo_id).todo_id
     if (turn := state.turn_of(tx.agent_id)) and state.is_open(turn.subject):
         return turn.subject
-    subject = choose_work(Situation(state, Request(tx.agent_id, capabilities), tx.now)).subject
-    return subject if subject and subject in state.todos else PLAN
+    # A verdict to wait names a todo too, but that one may be a peer's, whose episode is not ours to fill.
+    verdict = choose_work(Situation(state, Request(tx.agent_id, capabilities), tx.now))
+    subject = verdict.subject or PLAN
+    return subject if verdict.should_run and subject in state.todos else PLAN
 
 
 def _result(tx: Transaction, subject: str, **fields: Any) -> Result:
@@ -75,11 +77,13 @@ def progress(
     Example: loopx episode progress "the lexer's tests pass"
     """
     with ctx.write() as tx:
-        subject = subject_of(tx, todo_id)
-        if subject in tx.state.todos and guard.is_new(tx.state, subject, reason):
-            guard.progress(tx.state, subject, reason)
+        state, subject = tx.state, subject_of(tx, todo_id)
+        declared = f"declared: {reason}"  # kept apart, so that the turn may still settle with these words
+        if subject in state.todos and all(guard.is_new(state, subject, text) for text in (reason, declared)):
+            guard.progress(state, subject, declared)
+            state.touch(tx.now)
         else:  # stalls stay: only a changed plan, a reply or new evidence undoes those
-            tx.state.episode(subject).progress(reason)
+            state.episode(subject).progress(reason)
         tx.commit("episode.progress", subject, actor=tx.agent_id, text=reason)
         return _result(tx, subject)
 

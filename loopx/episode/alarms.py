@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-WINDOW = 40  # calls kept: room for three rounds of a cycle of nineteen
+WINDOW = 40  # calls kept: enough to see a cycle of nineteen start its third round
 
 
 class Signal(NamedTuple):
@@ -44,7 +44,8 @@ def repeated_calls(calls: Sequence[Call], limit: int) -> list[Call]:
 def alarm(calls: Sequence[Call], limits: Limits) -> Signal | None:
     calls = since_last_advance(calls)
     if repeated := repeated_calls(calls, limits.repeats):
-        if cycle := _cycle(calls):
+        cycle = _cycle(calls)
+        if any(call.label in cycle for call in repeated):
             return Signal("cycle", f"These calls go round in a cycle: {' -> '.join(cycle)}", cycle)
         same = [call for call in calls if call.action == repeated[-1].action]
         result = "with the same result" if len({c.observation for c in same}) == 1 else "with nothing changed"

@@ -1,6 +1,7 @@
 """One step of an agent: a decider proposes, a validator may turn it down, and a rule answers."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from typing import Any
 
 from loopx.episode.episode import EpisodeView
@@ -70,11 +71,13 @@ class Chooser:
         options: Mapping[str, Any] | Iterable[str],
         context: object = "",
         rule: str | None = None,
-        episode: EpisodeView | None = None,
+        episode: EpisodeView | Mapping[str, Any] | None = None,
     ) -> tuple[Any, str, dict[str, Any]]:
         """Returns (action, who, info). `who` is model, rule, only or abstain, where the action is None."""
         actions = dict(options) if isinstance(options, Mapping) else {option: option for option in options}
-        episode = episode or EpisodeView(None)
+        if isinstance(options, str) or not all(isinstance(option, str) for option in actions):
+            raise ValueError("options are strings, in a list or as the keys of a mapping")
+        episode = EpisodeView(episode)  # frozen, so that the check sees now what it will see in a replay
         question = {
             "name": name,
             "task": task,
@@ -101,6 +104,6 @@ class Chooser:
         return len(self.storage) - len(mismatches), len(self.storage), mismatches[:MISMATCHES_SHOWN]
 
     def _propose(self, question: Question) -> str | None:
-        answer = self.model(question) if self.model else None
+        answer = self.model(deepcopy(question)) if self.model else None
         option, confidence = answer if isinstance(answer, tuple) else (answer, 1)
         return str(option) if option is not None and confidence >= self.min_confidence else None

@@ -27,8 +27,8 @@ def _count_row(kind: str, key: str) -> str:
 class EpisodeView:
     """A snapshot of an episode, read-only."""
 
-    def __init__(self, snapshot: Mapping[str, Any] | None) -> None:
-        snapshot = snapshot or {}
+    def __init__(self, snapshot: "Mapping[str, Any] | EpisodeView | None") -> None:
+        snapshot = snapshot.snapshot() if isinstance(snapshot, EpisodeView) else snapshot or {}
         self.name: str = snapshot.get("name", "episode")
         n, fresh = snapshot.get("n", 0), snapshot.get("counts_since_progress", {})
         start = n - snapshot.get("since_progress", 0)
@@ -64,7 +64,8 @@ class EpisodeView:
         return [Call(*row) for _, row in self._ring("call", self._rows.get("calls", 0))]
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self._rows.get(f"fact:{name}", default)
+        row = f"fact:{name}"
+        return plain(self._rows[row]) if row in self._rows else default
 
     def last(self, kind: str | None = None, k: int = 5) -> list[list[Any]]:
         events = [event for event in self.recent if kind in (None, event[1])]
@@ -164,8 +165,8 @@ class Episode(EpisodeView):
     """Events with their counts, a board of facts, and the last `keep` events in order."""
 
     def __init__(self, name: str = "episode", keep: int = 40, *, rows: Rows | None = None) -> None:
-        if keep < 0:
-            raise ValueError("keep cannot be negative")
+        if keep < 1:
+            raise ValueError("keep must be at least 1")
         self.name = name
         self.keep = keep
         self._rows = {} if rows is None else rows
@@ -199,12 +200,12 @@ class Episode(EpisodeView):
     ) -> Self:
         """Record one tool call. Only digests and a label (the action's start, by default) are kept."""
         text = key_text(action)
-        name, label = digest(text), " ".join((label or text).split())[:LABEL_LENGTH]
+        name, result = digest(text), digest(key_text(observation))
+        label = " ".join((label or text).split())[:LABEL_LENGTH].encode(errors="replace").decode()
         advances = writes and not error and not self.seen(WRITE, name, "total")
         if advances:
             self._tally(WRITE, name)
-        call = [name, digest(key_text(observation)), label, error, writes, advances]
-        self._push("call", "calls", call, alarms.WINDOW)
+        self._push("call", "calls", [name, result, label, error, writes, advances], alarms.WINDOW)
         return self.note(CALL, label)
 
     def _tally(self, kind: str, key: str) -> None:

@@ -21,6 +21,7 @@ class LongMemory(Scores):
         self.path = None if path is None else os.path.realpath(path)
         self._unsaved: list[Callable[[Scores], object]] = []
         super().__init__(self._load(), decay, cap)
+        self._saved_episode = self._rows.get("episode")
 
     def begin(self, name: str) -> Self:
         self._apply(lambda scores: Scores.begin(scores, name))
@@ -42,8 +43,12 @@ class LongMemory(Scores):
 
         if self.path is None:
             raise ValueError("this LongMemory was made without a path")
-        with FileLock(f"{self.path}.lock", LOCK_WAIT_SECONDS, poll_interval=0.002, preserve_lock_file=True):
-            rows = self._load()
+        lock = FileLock(
+            f"{self.path}.lock", poll_interval=0.002, fallback_to_soft=False, preserve_lock_file=True
+        )
+        with lock.acquire(LOCK_WAIT_SECONDS):
+            # Another writer's episodes age the scores, but these outcomes belong to this one's.
+            rows = self._load() | {"episode": self._saved_episode}
             for change in self._unsaved:
                 change(Scores(rows, self.decay, self.cap))
             with open(f"{self.path}.new", "w", encoding="utf-8") as file:
@@ -51,7 +56,7 @@ class LongMemory(Scores):
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(file.name, self.path)
-        self._rows, self._unsaved = rows, []
+        self._rows, self._unsaved, self._saved_episode = rows, [], rows["episode"]
         return self
 
     def _apply(self, change: Callable[[Scores], object]) -> None:
@@ -64,6 +69,6 @@ class LongMemory(Scores):
             return {}
         with open(self.path, encoding="utf-8-sig") as file:
             stored = json.load(file)
-        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        if not (isinstance(stored, dict) and stored.get("format") == FORMAT and "rows" in stored):
             raise ValueError(f"{self.path} is not a LongMemory file of format {FORMAT}")
         return dict(stored["rows"])

@@ -9,7 +9,9 @@ MAX_DEPTH = 32
 
 def key_text(key: object) -> str:
     """A string stays as it is; any other key becomes its JSON text."""
-    return key if isinstance(key, str) else json.dumps(key, sort_keys=True, allow_nan=False)
+    if isinstance(key, str):
+        return key
+    return json.dumps(key, sort_keys=True, allow_nan=False, ensure_ascii=False)
 
 
 def digest(text: str) -> str:

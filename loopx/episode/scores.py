@@ -57,6 +57,8 @@ class Scores:
 
     def forget(self, context: object = None, key: object = None) -> int:
         """Drop one key, one context, or everything. Returns how many items went."""
+        if context is None and key is not None:
+            raise ValueError("a key needs its context")
         prefix = "item:" if context is None else _prefix(context)
         if key is None:
             names = [name for name in self._rows if name.startswith(prefix)]
