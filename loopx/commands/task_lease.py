@@ -35,26 +35,13 @@ def acquire(
     seconds = values.duration(ttl)
 
     def validate(tx: Transaction) -> Lease:
-        goals.require_unclosed(tx.state)
         _require_eligible(tx, todo_id, tx.agent_id)
         _require_version(tx.state.leases.get(todo_id), expected_version)
         scopes = sorted({*turns.scopes_of(tx.state, todo_id), *write_scope})
-        for other in leases.in_the_way(tx.state, todo_id, scopes):
-            if other.expires_at > tx.now:
-                raise LoopxError(
-                    "lease_held" if other.subject == todo_id else "write_scope_conflict",
-                    f"{other.agent_id} holds {other.subject} until {values.iso(other.expires_at)}"
-                    + (f", over {', '.join(other.write_scopes[:5])}" if other.subject != todo_id else ""),
-                    "Wait or take another todo. To extend your own lease, use `loopx task-lease renew`.",
-                )
-        return Lease(todo_id, tx.agent_id, 0, tx.now + seconds, scopes)
-
-    def write(tx: Transaction, lease: Lease) -> Lease:
-        turns.retake(tx.state, todo_id, lease.write_scopes, tx.now)
-        return leases.grant(tx.state, lease)
+        return _unopposed(tx, Lease(todo_id, tx.agent_id, 0, tx.now + seconds, scopes))
 
     arguments = [seconds, sorted(set(write_scope)), expected_version]
-    return _settle(ctx, "acquire", todo_id, idempotency_key, arguments, validate, write)
+    return _settle(ctx, "acquire", todo_id, idempotency_key, arguments, validate, _take)
 
 
 @command
@@ -73,9 +60,15 @@ def renew(
     seconds = values.duration(ttl)
 
     def validate(tx: Transaction) -> Lease:
-        return _own_lease(tx, todo_id, expected_version)._replace(expires_at=tx.now + seconds)
+        lease = _own_lease(tx, todo_id, expected_version)
+        if lease.turn_instance_id is None:  # a turn may finish, whatever the owner has changed
+            _require_eligible(tx, todo_id, tx.agent_id)
+        return lease._replace(expires_at=tx.now + seconds)
 
-    return _settle(ctx, "renew", todo_id, idempotency_key, [seconds, expected_version], validate, _grant)
+    def write(tx: Transaction, lease: Lease) -> Lease:
+        return leases.grant(tx.state, lease)
+
+    return _settle(ctx, "renew", todo_id, idempotency_key, [seconds, expected_version], validate, write)
 
 
 @command
@@ -115,10 +108,10 @@ def transfer(
     def validate(tx: Transaction) -> Lease:
         lease = _without_turn(_own_lease(tx, todo_id, expected_version))
         _require_eligible(tx, todo_id, to)
-        return lease._replace(agent_id=to, expires_at=tx.now + seconds)
+        return _unopposed(tx, lease._replace(agent_id=to, expires_at=tx.now + seconds))
 
     return _settle(
-        ctx, "transfer", todo_id, idempotency_key, [to, seconds, expected_version], validate, _grant
+        ctx, "transfer", todo_id, idempotency_key, [to, seconds, expected_version], validate, _take
     )
 
 
@@ -135,7 +128,8 @@ def _settle(
         state, receipt_id = tx.state, f"{action}/{key}"
         request = values.fingerprint(tx.agent_id, todo_id, *arguments)
         stored = state.lease_receipts.find(receipt_id) if key else None
-        name = key or f"{action}-{state.totals.lease_version}"
+        # One key may serve a lease's whole life, yet each action is an effect of its own.
+        name = key if key and action == "acquire" else f"{action}-{key or state.totals.lease_version}"
         identity = SettlementIdentity(ctx.goal_id, tx.agent_id, todo_id, name)
         plan = SettlementPlan.of(identity, "agent", ["validation", "durable_writeback"])
 
@@ -147,13 +141,21 @@ def _settle(
 
         def commit(lease: Lease) -> Lease:
             if not stored:
+                open_turns = set(state.turns)
                 lease = write(tx, lease)
+                finished = sorted(open_turns.difference(state.turns)) or None
                 if key:
                     state.lease_receipts.archive(receipt_id, [request, list(lease)])
                 state.set_agent(tx.agent_id, seen_at=tx.now)
                 if action != "renew":
                     state.touch(tx.now)
-                tx.commit(f"lease.{action}", todo_id, actor=tx.agent_id, version=lease.version)
+                tx.commit(
+                    f"lease.{action}",
+                    todo_id,
+                    actor=tx.agent_id,
+                    version=lease.version,
+                    finished_turns=finished,
+                )
             return lease
 
         result = (
@@ -172,14 +174,33 @@ def _settle(
         return tx.result(**fields, held=held, replayed=bool(stored and lease)) | result.as_json()
 
 
-def _grant(tx: Transaction, lease: Lease) -> Lease:
+def _take(tx: Transaction, lease: Lease) -> Lease:
+    turns.retake(tx.state, lease.subject, lease.write_scopes, tx.now)
     return leases.grant(tx.state, lease)
 
 
+def _unopposed(tx: Transaction, lease: Lease) -> Lease:
+    """Refuse if a live lease is in the way, other than the version that this one replaces."""
+    for other in leases.in_the_way(tx.state, lease.subject, lease.write_scopes):
+        if other.expires_at > tx.now and other.version != lease.version:
+            held = f"{other.agent_id} holds {other.subject} until {values.iso(other.expires_at)}"
+            if other.subject == lease.subject:
+                hint = "Wait or take another todo. To extend your own lease, use `loopx task-lease renew`."
+                raise LoopxError("lease_held", held, hint)
+            hint = "Wait until that work is settled or released, or take another todo."
+            raise LoopxError(
+                "write_scope_conflict", f"{held}, over {', '.join(other.write_scopes[:5])}", hint
+            )
+    return lease
+
+
 def _require_eligible(tx: Transaction, todo_id: str, agent_id: str) -> None:
+    goals.require_unclosed(tx.state)
     todo = todos.require_open(tx.state, todo_id)
     if agent_id in todo.excluded_agents or todo.claimed_by not in (None, agent_id):
-        why = f"is claimed by {todo.claimed_by}" if todo.claimed_by else f"excludes {agent_id}"
+        why = (
+            f"excludes {agent_id}" if agent_id in todo.excluded_agents else f"is claimed by {todo.claimed_by}"
+        )
         raise LoopxError(
             "permission_denied", f"{todo_id} {why}", "Take another todo, or change it with `todo update`."
         )

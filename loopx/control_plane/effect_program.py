@@ -55,8 +55,8 @@ class EffectProgram(NamedTuple):
 
     @classmethod
     def from_packet(cls, packet: Mapping[str, Any]) -> "EffectProgram":
-        """Read the steps of any command's result."""
-        effect = packet["next_effect"]
+        """Read the steps of any command's result. One that only reads, or was refused, may have none."""
+        effect = packet.get("next_effect") or {"execution_mode": "none", "ordered_steps": []}
         return cls(effect["execution_mode"], [EffectStep(**step) for step in effect["ordered_steps"]])
 
 
