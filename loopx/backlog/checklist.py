@@ -76,7 +76,7 @@ def _todo(entry: outline.Entry, report: Report) -> TodoItem:
         text = _ESCAPED.sub(lambda found: found[1] or chr(int(found[2])), text)
     if checks := [check for check in entry.checks if check]:
         fields["verify"] = checks[0] if len(checks) == 1 else " && ".join(f"({check})" for check in checks)
-    todo = TodoItem(entry.todo_id, report.fit(text, where), _STATUS.get(entry.tick, "open"), entry.priority)
+    todo = TodoItem(entry.todo_id, text, _STATUS.get(entry.tick, "open"), entry.priority)
     return todo._replace(**fields)
 
 

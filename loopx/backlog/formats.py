@@ -1,20 +1,28 @@
 """Tell a backlog file's format and hand it to its reader."""
 
 import re
+from itertools import islice
 from typing import Any
 
 import orjson
 
 from loopx.backlog.items import Backlog
 from loopx.backlog.report import invalid
+from loopx.control_plane.values import MAX_OPEN_TODOS
 from loopx.errors import LoopxError
 
 _UTF8 = "Save the file as UTF-8 text and import it again."
 _FORMATS = "Give a Markdown checklist, Task Master's tasks.json, beads' issues.jsonl or ACTIVE_GOAL_STATE.md."
+_BULLET = rb"(?m)^[ \t>]*+(?:[-*+]|[0-9]++[.)])[ \t]"
+_COUNTS = (
+    ("open items", _BULLET + rb'\[ \]|"status": ?"(?:open|pending)"', MAX_OPEN_TODOS),
+    ("items", _BULLET + rb'|"title":', 250_000),
+)
 
 
 def read(data: bytes, name: str) -> Backlog:
-    """The items in a file. Whatever is wrong with it is a LoopxError with the code `invalid_file`."""
+    """The items in a file. Whatever is wrong with it is a LoopxError."""
+    _refuse_too_many(data, name)
     try:
         text = _decode(data)
         is_json = name.lower().endswith((".json", ".jsonl")) or re.match(r'\s*(\[\s*)?\{\s*"', text)
@@ -24,6 +32,14 @@ def read(data: bytes, name: str) -> Backlog:
     except LoopxError as error:
         raise invalid(f"{name}: {error.message}", error.hint) from None
     return backlog
+
+
+def _refuse_too_many(data: bytes, name: str) -> None:
+    """A rough count, so that a file far past the limits is refused before it is parsed."""
+    for what, pattern, limit in _COUNTS:
+        if next(islice(re.finditer(pattern, data), limit, None), None):
+            message = f"{name} has more than {limit:,} {what}"
+            raise LoopxError("limit_exceeded", message, "Split the work across files and goals.")
 
 
 def _decode(data: bytes) -> str:

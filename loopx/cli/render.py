@@ -8,6 +8,7 @@ from rich.text import Text
 
 from loopx.cli.lines import command, field, flat, line, one_line, word
 from loopx.cli.status_screen import screen
+from loopx.control_plane.values import cut
 
 Result = dict[str, Any]
 Lines = Iterator[Text]
@@ -141,7 +142,7 @@ def _history(result: Result, width: int) -> Lines:
         yield one_line(
             width,
             (f"{event['at'][5:16].replace('T', ' ')} ", "dim"),
-            f"{event['actor']:<8} ",
+            f"{cut(event['actor'], 14):<8} ",
             (f"{event['event']:<15} ", "bold"),
             f"{event['subject']} " * bool(event["subject"]),
             word(f"{event['outcome']} " if "outcome" in event else ""),
@@ -165,7 +166,7 @@ def _evidence(result: Result, width: int) -> Lines:
         }
         yield from _fields(shown, width, 2)
     more = f"; for older ones, add --before {result['next_before']}" * bool(result["next_before"])
-    yield line((f"{len(result['evidence'])} entries{more}", "dim"))
+    yield line((f"{len(result['evidence'])} shown{more}", "dim"))
 
 
 def _notices(result: Result, width: int) -> Lines:
@@ -188,6 +189,15 @@ def _demo(result: Result, width: int) -> Lines:
         )
 
 
+def _with_verdict(all_is_well: str) -> Callable[[Result, int], Lines]:
+    def layout(result: Result, width: int) -> Lines:
+        yield from _fields(result, width)
+        if result["ok"]:
+            yield line((all_is_well, "green"))
+
+    return layout
+
+
 def _verbatim(result: Result, width: int) -> Lines:
     """What is meant to be pasted or piped stands alone."""
     yield from [line(result["text"])] if "text" in result else _fields(result, width)
@@ -202,6 +212,8 @@ LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
     "evidence": _evidence,
     "notify": _notices,
     "demo": _demo,
+    "doctor": _with_verdict("The state is sound."),
+    "replay": _with_verdict("Every decision came out the same."),
     **dict.fromkeys(("install", "heartbeat-prompt"), _verbatim),
     "schema": lambda result, width: iter(
         [line(json.dumps(result.get("schema") or result["schemas"], indent=2))]

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rich.cells import chop_cells
 from rich.text import Text
 
 from loopx.cli.lines import Part, command, flat, line, one_line, word
-from loopx.control_plane.values import DAY, HOUR, MINUTE, instant
+from loopx.control_plane.values import DAY, HOUR, MINUTE, inert, instant
 
 Goal = dict[str, Any]
 BAR_CELLS = 20
@@ -47,7 +48,10 @@ def _needs(goals: list[Goal], width: int) -> Iterator[Text]:
     yield line((f"Needs you ({total})", "bold yellow"))
     needs = [(goal["goal_id"], need) for goal in goals for need in goal["needs_owner"]][:MOST_NEEDS]
     for name, need in needs:
-        yield one_line(2 * width, "  ", f"{name}: " * (len(goals) > 1), need["text"])
+        first, *rest = chop_cells(inert(flat(f"{name}: " * (len(goals) > 1) + need["text"])), width - 2)
+        yield line("  ", first)
+        if rest:
+            yield one_line(width, "  ", *rest)
         yield command(need["command"], 4)
     if total > len(needs):
         yield line((f"  and {total - len(needs)} more: loopx gate list", "dim"))
@@ -110,10 +114,10 @@ def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
         yield row("Deadline", f"{quota['deadline']}, {_relative(quota['deadline'], now)}")
     if goal["latest_turns"]:
         yield line()
-        yield row("Recent", *_sparkline(goal["recent_outcomes"]), ("  █ done ▆ progress ▁ stall", "dim"))
+        yield row("Recent", *_sparkline(goal["recent_outcomes"]), ("  (tall: done, flat: a stall)", "dim"))
     for turn in goal["latest_turns"]:
-        when = (f"{_relative(turn['at'], now):<8}", "dim")
-        yield row("", when, word(f"{turn['outcome']:<12}"), f"{turn['subject']}  ", flat(turn["evidence"]))
+        when = (f"{_relative(turn['at'], now):<9}", "dim")
+        yield row("", when, word(f"{turn['outcome']:<11} "), f"{turn['subject']}  ", flat(turn["evidence"]))
     for signal in goal["signals"]:
         yield row("Loop", (f"{signal['subject']}: ", "red"), signal["message"])
 

@@ -57,7 +57,10 @@ class Effects:
 
     def spend(self) -> None:
         with self.ctx.write() as tx:
-            if "quota_spend" not in self._reload(tx).steps:
+            if not self._reload(tx).steps:
+                message = f"turn {self.turn.turn_instance_id} has no writeback"
+                raise LoopxError("writeback_missing", message, "Report it with `loopx settle`.")
+            if "quota_spend" not in self.turn.steps:
                 turn = turns.spend(tx.state, turns.record_usage(tx.state, self.turn, *self.usage), tx.now)
                 self._commit(
                     tx, turn, "turn.spent", slots=turn.spent_slots, tokens=turn.tokens, cost_usd=turn.cost_usd

@@ -9,6 +9,7 @@ from loopx.commands.options import Capabilities, Limit, Offset
 from loopx.commands.signature import command
 from loopx.commands.views import archived, brief, view
 from loopx.control_plane import gates, goals, todos, values
+from loopx.control_plane.admission import foreseen_gates
 from loopx.control_plane.records import Gate
 from loopx.errors import LoopxError, usage
 
@@ -55,7 +56,8 @@ def answer(
     decision = "approved" if approve else "rejected" if reject else "answered"
     with ctx.write() as tx:
         ctx.require_owner("answer a gate", tx.state)
-        gate = gates.open_gates(tx.state, tx.now).get(gate_id) or tx.state.gates.require(gate_id)
+        gate = tx.state.gates.get(gate_id) or gates.open_gates(tx.state, tx.now).get(gate_id)
+        gate = gate or foreseen_gates(tx.state, tx.now).get(gate_id) or tx.state.gates.require(gate_id)
         if gate.decision and (gate.decision, gate.text) != (decision, text):
             raise LoopxError(
                 "conflict",
@@ -85,7 +87,7 @@ def list_(
     Example: loopx gate list
     """
     with ctx.read() as tx:
-        waiting = gates.open_gates(tx.state, tx.now, available_capability).values()
+        waiting = foreseen_gates(tx.state, tx.now, available_capability).values()
         found = list(chain(waiting, archived(tx, "gate") if all_ else ()))
     page = [view(gate, "answer_number") for gate in islice(found, offset, offset + limit)]
     return {"ok": True, "gates": page, "total": len(found), "offset": offset}

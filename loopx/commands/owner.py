@@ -7,7 +7,8 @@ from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import Capabilities
 from loopx.commands.signature import command
 from loopx.commands.views import brief
-from loopx.control_plane import gates, guard, monitors, notices, quota
+from loopx.control_plane import guard, monitors, notices, quota
+from loopx.control_plane.admission import foreseen_gates
 from loopx.control_plane.interpreters import decide
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.notices import Notice
@@ -20,7 +21,7 @@ MOST_IN_A_MESSAGE = 20
 
 
 def _standing(tx: Transaction, capabilities: Sequence[str]) -> list[Notice]:
-    waiting = gates.open_gates(tx.state, tx.now, capabilities)
+    waiting = foreseen_gates(tx.state, tx.now, capabilities)
     return notices.standing(tx.state, tx.caller(), waiting.values(), tx.now)
 
 
@@ -69,16 +70,23 @@ def status(
     found = []
     for one in ctx.each_goal():
         with one.read() as tx:
-            found.append(_summary(tx, available_capability))
+            # In this order: foreseeing gates finishes expired turns in the draft.
+            found.append(_summary(tx, available_capability) | _needs(tx, available_capability))
     found.sort(key=lambda goal: (not goal["needs_owner"], goal["status"] == "closed"))
     return {"ok": True, "goals": found, "total": len(found)}
 
 
+def _needs(tx: Transaction, capabilities: Sequence[str]) -> Result:
+    needs = _standing(tx, capabilities)
+    if tx.state.goal.status == "paused":
+        needs.insert(0, Notice("paused", "paused", "The goal is paused.", tx.caller().resume().command))
+    shown = [{**notice._asdict(), "text": cut(notice.text, 400)} for notice in needs[:SHOWN]]
+    return {"needs_owner": shown, "needs_owner_total": len(needs)}
+
+
 def _summary(tx: Transaction, capabilities: Sequence[str]) -> Result:
     state, now, goal, totals = tx.state, tx.now, tx.state.goal, tx.state.totals
-    verdict, needs = decide(Situation(state, Request(None, capabilities), now)), _standing(tx, capabilities)
-    if verdict.code == "goal_paused" and goal.status == "paused":
-        needs.insert(0, Notice("paused", "paused", "The goal is paused.", tx.caller().resume().command))
+    verdict = decide(Situation(state, Request(None, capabilities), now))
     polls = [m.due_at for m in state.monitors.values() if monitors.is_live(m, now)]
     until = verdict.until or (min(polls) if polls and verdict.code == "monitors_quiet" else None)
     watched = dict.fromkeys([*state.leases, *filter(None, [verdict.subject]), *state.guards])
@@ -94,8 +102,6 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> Result:
         "reason": brief(verdict.reason),
         "next": brief(record.text) if record and verdict.should_run else None,
         "until": optional_iso(until),
-        "needs_owner": [{**notice._asdict(), "text": cut(notice.text, 400)} for notice in needs[:SHOWN]],
-        "needs_owner_total": len(needs),
         "todos": {"open": len(state.todos), "done": totals.done, "cancelled": totals.cancelled},
         "holders": [
             {

@@ -19,6 +19,8 @@ from loopx.errors import LoopxError
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet
 
+AT_REST = ("paused", "terminal_no_followup")
+
 
 def fresh_turn_id() -> str:
     return f"turn-{os.urandom(6).hex()}"
@@ -164,7 +166,9 @@ def plan(ctx: Context) -> Result:
                 "spent_slots": used.spent,
             }
         )
-    ranked = sorted(rows, key=lambda row: (row["should_run"], row["unused_share"]), reverse=True)
+    ranked = sorted(
+        rows, key=lambda row: (not row["should_run"], row["state"] in AT_REST, -row["unused_share"])
+    )
     return {"ok": True, "goals": ranked, "total": len(ranked)}
 
 

@@ -111,6 +111,8 @@ def carry_out(
             turn = _named_turn(tx, name or ctx.driver_turn)
         except LoopxError as error:
             return _result(tx, SettlementResult(failure=SettlementFailure.of(error, "validation")), None)
+        if report is None and not turn.steps:
+            kinds = ["quota_spend"]  # which refuses; the steps before it have earned no receipt
         plan = SettlementPlan.of(turns.identity(tx.state, turn), "agent", kinds)
     effects = Effects(ctx, turn, used)
     steps: dict[StepKind, Any] = {
@@ -120,9 +122,6 @@ def carry_out(
         "terminal_closeout": lambda _: effects.close_out(),
     }
     result = SettlementResult[Any]()
-    if report is None and not turn.steps:
-        reason, hint = f"turn {turn.turn_instance_id} has no writeback", "Report it with `loopx settle`."
-        result = SettlementResult(failure=SettlementFailure("writeback_missing", "quota_spend", reason, hint))
     for step in plan.steps:
         result = result.bind(plan.step(step.kind, steps[step.kind]))
     if not (result.failure and result.failure.code in ("busy", "storage_error", "state_damaged")):

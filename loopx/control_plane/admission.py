@@ -1,10 +1,13 @@
 """What surrounds a decision: clearing expired turns out of its way, and remembering who asked."""
 
+from collections.abc import Sequence
+
 from loopx.control_plane import turns
+from loopx.control_plane.gates import open_gates
 from loopx.control_plane.interpreters import decide
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.interpreters.work_lane import ABSENT_AFTER
-from loopx.control_plane.records import Turn
+from loopx.control_plane.records import Gate, Turn
 from loopx.control_plane.state import State
 from loopx.control_plane.values import fingerprint
 from loopx.control_plane.verdict import Request, Verdict
@@ -28,6 +31,16 @@ def admit(state: State, request: Request, now: float) -> tuple[Situation, Verdic
         if not displaced:
             return situation, verdict, finished
         finished += displaced
+
+
+def foreseen_gates(state: State, now: float, capabilities: Sequence[str] = ()) -> dict[str, Gate]:
+    """The open gates, and those that a read foresees once expired turns are finished; which this does."""
+    found = open_gates(state, now, capabilities)
+    if expired := [turn for turn in state.turns.values() if not turn.steps and state.expiry(turn) <= now]:
+        for turn in expired:
+            turns.finish_for(state, turn, now)
+        found |= open_gates(state, now, capabilities)
+    return found
 
 
 def note_decision(state: State, agent_id: str, verdict: Verdict, now: float) -> bool:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet
 
 SCHEMA_VERSION = 1
+MOST_BYTES = 7900
 TARGET_BYTES = 2950  # under 3,000 with room for what a command adds
 
 
@@ -32,6 +33,7 @@ class Room(NamedTuple):
 
 
 ROOMS = (Room(1000, 300, 3), Room(500, 160, 2), Room(300, 100, 1), Room(160, 60, 1))
+LAST_RESORT = Room(20, 10, 1)  # for ids, paths and escapes that are all at their limits
 LANES = {
     "inbox_message": "inbox",
     "monitor_due": "continuous_monitor",
@@ -71,8 +73,10 @@ def packet(situation: Situation, verdict: Verdict, caller: Caller, begin: Sequen
     blocked = _blocked_by_capability(situation)
     for room in ROOMS:
         result = _fill(situation, verdict, caller, begin, gates, blocked, room)
-        if len(orjson.dumps(result)) <= TARGET_BYTES:
+        if (size := len(orjson.dumps(result))) <= TARGET_BYTES:
             break
+    if size > MOST_BYTES:
+        result = _fill(situation, verdict, caller, begin, gates, blocked, LAST_RESORT)
     return cast("Packet", result)
 
 
@@ -173,6 +177,7 @@ def _work(state: State, verdict: Verdict, caller: Caller, room: Room) -> dict[st
         work |= {"text_bytes": len(text.encode()), "more": caller.command(*lister)}
     work["gate_answers"] = [
         {"question": cut(question, room.text), "decision": decision, "text": cut(answer, room.task)}
+        | ({"more": caller.command("gate", "list", "--all")} if cut(answer, room.task) != answer else {})
         for question, decision, answer in _answers(state, subject, caller.agent_id)[-room.items :]
     ]
     work["attempts"] = [

@@ -23,7 +23,7 @@ def host_steps(
     if verdict.row.cadence != "stopped":
         due = monitors.due_probes(situation.state, situation.now)
         yield from (caller.probe(monitor.monitor_id) for monitor in due[:most])
-        if due and not verdict.should_run:
+        if due and verdict.row.cadence != "active" and verdict.code != "turn_in_progress":
             yield caller.should_run()
 
 

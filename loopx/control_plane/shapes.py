@@ -40,6 +40,7 @@ class GateAnswer(TypedDict):
     question: str
     decision: Literal["approved", "rejected", "answered"]
     text: str
+    more: NotRequired[str]
 
 
 class Attempt(TypedDict):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from loopx.control_plane.effect_program import EffectStep
 from loopx.control_plane.quota import Overrun
-from loopx.control_plane.records import MONITOR, Gate
+from loopx.control_plane.records import MONITOR, OWNER_CAPABILITIES, Gate
 
 WORK = EffectStep("work", "agent", on_failure="settle")
 
@@ -14,6 +14,10 @@ WORK = EffectStep("work", "agent", on_failure="settle")
 def next_effect(steps: Iterable[EffectStep]) -> dict[str, Any]:
     ordered = [step._asdict() | {"needs": list(step.needs)} for step in steps]
     return {"execution_mode": "serial" if ordered else "none", "ordered_steps": ordered}
+
+
+def _declared(capabilities: Iterable[str]) -> list[str]:
+    return [word for name in capabilities for word in ("--available-capability", name)]
 
 
 class Caller(NamedTuple):
@@ -32,11 +36,14 @@ class Caller(NamedTuple):
     def as_agent(self, *words: str) -> str:
         return self.command(*words, "--agent-id", self.agent_id)
 
-    def _capability_flags(self) -> list[str]:
-        return [word for name in self.capabilities for word in ("--available-capability", name)]
-
     def should_run(self, *flags: str, kind: str = "should_run") -> EffectStep:
-        words = ["quota", "should-run", *flags, *self._capability_flags(), *["--codex-app"] * self.codex_app]
+        words = [
+            "quota",
+            "should-run",
+            *flags,
+            *_declared(self.capabilities),
+            *["--codex-app"] * self.codex_app,
+        ]
         return EffectStep(kind, "agent", self.as_agent(*words))
 
     def begin_turn(self, turn_id: str, *flags: str, kind: str = "begin_turn") -> EffectStep:
@@ -61,9 +68,9 @@ class Caller(NamedTuple):
         )
 
     def notify(self) -> EffectStep:
-        return EffectStep(
-            "notify", "host", self.command("notify", *self._capability_flags()), on_failure="continue"
-        )
+        # So that the owner is not asked for what this agent already has.
+        flags = _declared(sorted(OWNER_CAPABILITIES.intersection(self.capabilities)))
+        return EffectStep("notify", "host", self.command("notify", *flags), on_failure="continue")
 
     def scheduler_ack(self, token: str, rule: str) -> EffectStep:
         ack = self.as_agent("scheduler", "ack", "--reset-token", token, "--applied-rrule", rule)

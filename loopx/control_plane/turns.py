@@ -203,7 +203,9 @@ def spend(state: State, turn: Turn, now: float) -> Turn:
 def finish_for(state: State, turn: Turn, now: float) -> Turn:
     """Finish a turn whose agent is gone. It is abandoned, unless it was written back."""
     if not turn.steps:
+        changes = state.totals.changes
         turn = write_back(state, turn, ABANDONED, now)
+        state.set_totals(changes=changes)  # a read foresees this, and its reset token must hold either way
         state.set_agent(turn.agent_id, must_name_turn=True)
     return spend(state, turn, now)
 

@@ -11,7 +11,7 @@ from loopx.errors import LoopxError, usage
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MAX_TEXT_BYTES = 16 * 1024
 MAX_EVIDENCE_BYTES = 64 * 1024
-MAX_PATH_BYTES = 400  # every command in a packet repeats the state directory
+MAX_PATH_BYTES = 255  # every command in a packet repeats the state directory
 MAX_OPEN_TODOS = 100_000
 MAX_IMPORT_BYTES = 64 * 1024 * 1024
 MAX_NUMBER = 10**15  # sums of these stay exact, and inside what JSON readers accept
@@ -82,7 +82,8 @@ def system_text(value: str) -> None:
 
 def path(value: str) -> None:
     system_text(value)
-    if len(value.encode()) > MAX_PATH_BYTES or not value.isprintable():
+    quoting = 6 * sum(map(value.count, "'\"\\"))  # the most that a shell line in JSON adds for each
+    if len(value.encode()) + quoting > MAX_PATH_BYTES or not value.isprintable():
         raise usage(f"a path must be printable, and at most {MAX_PATH_BYTES} bytes")
 
 

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from loopx.backlog.checklist import write
 from loopx.backlog.formats import read
 from loopx.backlog.items import TodoItem
-from loopx.control_plane.values import MAX_TEXT_BYTES
 from loopx.errors import LoopxError
 
 
@@ -114,13 +113,10 @@ def test_an_item_indented_too_far_is_reported():
     assert parse("- [ ] a\n        - [ ] b").not_carried[0].endswith("indent, not todos: 1 (line 2).")
 
 
-@pytest.mark.parametrize(
-    ("line", "word"), [("[~] a", "Unknown"), ("[ ] verify: `a` b", "Checks"), ("[ ] " + "é" * 9000, "cut")]
-)
+@pytest.mark.parametrize(("line", "word"), [("[~] a", "Unknown"), ("[ ] verify: `a` b", "Checks")])
 def test_what_is_kept_in_part_is_reported(line, word):
     backlog = parse(f"- {line}")
     assert word in backlog.not_carried[0]
-    assert len(backlog.todos[0].text.encode()) <= MAX_TEXT_BYTES
 
 
 def test_ids_follow_place_and_text():

@@ -1,0 +1,52 @@
+"""Times loopx on states that loopx itself builds. Runs are interleaved, and medians are reported."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from scripts.benchmarks import fleet, interfaces, peer, scale, timing
+from scripts.benchmarks.states import States
+
+SECTIONS = {
+    "turn": scale.turn,
+    "commands": interfaces.commands,
+    "hooks": interfaces.hooks,
+    "mcp": interfaces.mcp,
+    "python": interfaces.python,
+    "driver": interfaces.driver,
+    "scale": scale.growth,
+    "history": scale.whole_history,
+    "fleet": fleet.throughput,
+}
+
+parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+parser.add_argument(
+    "sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; default: all"
+)
+parser.add_argument(
+    "--full", action="store_true", help="100,000 turns, notes and todos, not 5,000 (minutes more)"
+)
+parser.add_argument("--runs", type=int, default=11, help="runs of each measurement")
+parser.add_argument("--keep", type=Path, help="keep the built states in this folder, and reuse them")
+parser.add_argument(
+    "--peer",
+    nargs="?",
+    const="",
+    metavar="PROGRAM",
+    help="also run the original LoopX: this program, or else 2.1.1 from PyPI. It needs Node 22.22+",
+)
+options = parser.parse_args()
+if unknown := set(options.sections) - set(SECTIONS):
+    parser.error(f"no such section: {', '.join(unknown)}")
+for name in [name for name in os.environ if name.startswith("LOOPX_")]:
+    del os.environ[name]
+timing.RUNS = options.runs
+print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+with tempfile.TemporaryDirectory(prefix="loopx-bench-") as folder:
+    states = States(Path(folder), options.keep, 100_000 if options.full else 5_000)
+    if options.peer is not None:
+        peer.compare(states, options.peer)
+    for name in options.sections or ([] if options.peer is not None else SECTIONS):
+        SECTIONS[name](states)
