@@ -60,11 +60,11 @@ def run(
             exit_code = child.returncode
         finally:
             _end_group(child, waiter)
-    is_whole &= _trim(output, KEPT_BYTES)
-    output.seek(0)
-    data = output.read(KEPT_BYTES)
-    if (masked := _mask(data)) != data:
-        _rewrite(output, masked)
+            is_whole &= _trim(output, KEPT_BYTES)
+            output.seek(0)
+            data = output.read(KEPT_BYTES)
+            if (masked := _mask(data)) != data:
+                _rewrite(output, masked)
     return Finished(exit_code, masked.decode(errors="replace"), is_whole)
 
 

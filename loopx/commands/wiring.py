@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -33,6 +34,23 @@ HOSTS = {
 }
 
 
+def loopx_program() -> str:
+    """The `loopx` that is running, which need not be on the PATH."""
+    beside = shutil.which("loopx", path=os.path.dirname(sys.executable))
+    return os.path.abspath(beside or shutil.which("loopx") or sys.argv[0])
+
+
+def loopx_word() -> str:
+    """How another shell can call this loopx: by name only if that needs no active environment.
+
+    That is so where pipx, uv or `pip --user` has put it in a folder apart from its Python.
+    """
+    program, found = loopx_program(), shutil.which("loopx") or ""
+    is_ours = os.path.realpath(found) == os.path.realpath(program)
+    is_apart = os.path.dirname(found) != os.path.dirname(sys.executable)
+    return "loopx" if is_ours and is_apart else shlex.quote(program)
+
+
 def read_settings(path: str) -> dict[str, Any]:
     """A host's settings, refused unless hooks can be merged into them without harm."""
     if not os.path.exists(path):
@@ -53,8 +71,8 @@ def read_settings(path: str) -> dict[str, Any]:
 def our_words(hook: object, host: str) -> list[str] | None:
     """The words of a hook's command, if it is loopx's."""
     try:
-        words = shlex.split(hook["command"])  # type: ignore[index]
-    except (TypeError, KeyError, ValueError, AttributeError):
+        words = shlex.split(str(hook.get("command"))) if isinstance(hook, dict) else []
+    except ValueError:
         return None
     is_ours = words[1:3] == ["hook", host] and os.path.basename(words[0]) in ("loopx", "loopx.exe")
     return words if is_ours else None

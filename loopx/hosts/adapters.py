@@ -3,17 +3,18 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from loopx.control_plane.values import MAX_NUMBER
+
+Trouble = Literal["rate_limit", "login", "setup"]
 
 
 class Launch(NamedTuple):
     """What an adapter needs to know to start its host."""
 
     extra: Sequence[str]  # the user's own arguments
-    in_git: bool
     outside_state: str | None  # the state directory, if it lies outside the project
     cost_usd_left: float | None
 
@@ -22,7 +23,7 @@ class Reading(NamedTuple):
     tokens: int | None = None
     cost_usd: float | None = None
     text: str = ""  # the last words, or the error
-    trouble: Literal["rate_limit", "login", "setup"] | None = None
+    trouble: Trouble | None = None
     retry_at: float | None = None
 
 
@@ -31,7 +32,9 @@ class Adapter(NamedTuple):
     read: Callable[[list[dict[str, Any]]], Reading | None]  # None: the host never got as far as a model
     package: str
     login: str
+    setup: str = "Start it once by hand in this folder, and fix what it reports (its trust prompt too)."
     environment: Mapping[str, str] = {}
+    resets_path: bool = False  # it runs commands in a login shell, which may not find loopx by name
 
 
 def _objects(output: str) -> Iterator[dict[str, Any]]:
@@ -46,29 +49,25 @@ def _objects(output: str) -> Iterator[dict[str, Any]]:
             yield found
 
 
-def _trouble(status: object, message: str) -> Literal["rate_limit", "login"] | None:
-    # An overloaded or unreachable service is waited out in the same way as a limit.
-    limit = r"usage limit|rate.?limit|quota|credit balance|status:? 429"
-    limit += r"|overloaded|high demand|connection error|status:? 5\d\d"
-    if status in (401, 403, 41) or re.search(
-        r"status:? 40[13]|logged in|api key|environment variable", message, re.I
-    ):
-        return "login"
-    if status == 429 or status in range(500, 600) or re.search(limit, message, re.I):
+def _trouble(status: object, message: str, *, worked: bool) -> Trouble | None:
+    """What a host's error means. One that came before any work would only come again."""
+    if found := re.search(r"status:? (\d{3})\b", message):
+        status = status or int(found[1])
+    if status == 429 or status in range(500, 600):
         return "rate_limit"
-    return None
+    if status in (401, 403, 41) or re.search(r"logged in|api key|environment variable", message, re.I):
+        return "login"
+    # An overloaded or unreachable service is waited out in the same way as a limit.
+    limit = r"(usage|your) limit|rate.?limit|quota|credit balance|overloaded|high demand"
+    limit += r"|connection (error|refused)|unable to connect|stream disconnected|fetch failed|timed out"
+    if re.search(limit, message, re.I):
+        return "rate_limit"
+    return None if worked else "setup"
 
 
 def _claude_arguments(launch: Launch) -> list[str]:
-    arguments = [
-        "-p",
-        "--output-format",
-        "json",
-        "--allowedTools",
-        "Bash(loopx *)",
-        "--permission-mode",
-        "acceptEdits",
-    ]
+    arguments = ["-p", "--output-format", "json", "--allowedTools", "Bash(loopx *)"]
+    arguments += ["--permission-mode", "acceptEdits"]
     if launch.cost_usd_left is not None:
         arguments += ["--max-budget-usd", f"{max(launch.cost_usd_left, 0.000001):.6f}"]
     return arguments
@@ -84,8 +83,9 @@ def _read_claude(objects: list[dict[str, Any]]) -> Reading | None:
     tokens = sum(model.get(key, 0) for model in result.get("modelUsage", {}).values() for key in by_model)
     tokens = tokens or sum(result.get("usage", {}).get(key, 0) for key in overall)
     text = result.get("result") or result.get("subtype", "")
-    trouble = _trouble(result.get("api_error_status"), text) if result.get("is_error") else None
-    return Reading(tokens, result["total_cost_usd"], text, trouble)
+    status = result.get("api_error_status")
+    trouble = _trouble(status, text, worked=tokens > 0) if result.get("is_error") else None
+    return Reading(tokens, result["total_cost_usd"] or 0, text, trouble)
 
 
 def _codex_arguments(launch: Launch) -> list[str]:
@@ -94,8 +94,6 @@ def _codex_arguments(launch: Launch) -> list[str]:
         for word in launch.extra
     )
     arguments = ["exec", "--json", *([] if chosen else ["-s", "workspace-write"])]
-    if not launch.in_git and "--skip-git-repo-check" not in launch.extra:
-        arguments.append("--skip-git-repo-check")
     return arguments + (["--add-dir", launch.outside_state] if launch.outside_state else [])
 
 
@@ -110,16 +108,18 @@ def _read_codex(objects: list[dict[str, Any]]) -> Reading | None:
             failure = event["error"]["message"]
         elif event.get("item", {}).get("type") == "agent_message":
             text = event["item"]["text"]
-    return Reading(tokens, None, failure or text, _trouble(None, failure), _next_local_time(failure))
+    worked = any(event.get("item", {}).get("type") not in (None, "error") for event in objects)
+    trouble = _trouble(None, failure, worked=worked) if failure else None
+    return Reading(tokens, None, failure or text, trouble, _time_today(failure))
 
 
-def _next_local_time(message: str) -> float | None:
+def _time_today(message: str) -> float | None:
+    """One that has just passed is not tomorrow's: too short a cooldown costs a retry, too long a day."""
     match = re.search(r"try again at (\d{1,2}):([0-5]\d) ([AP])M", message)
     if match is None:
         return None
-    now, hour = datetime.now(), int(match[1]) % 12 + 12 * (match[3] == "P")
-    moment = now.replace(hour=hour, minute=int(match[2]), second=59, microsecond=0)
-    return (moment + timedelta(days=moment < now)).timestamp()
+    hour = int(match[1]) % 12 + 12 * (match[3] == "P")
+    return datetime.now().replace(hour=hour, minute=int(match[2]), second=59, microsecond=0).timestamp()
 
 
 def _gemini_arguments(launch: Launch) -> list[str]:
@@ -135,7 +135,9 @@ def _read_gemini(objects: list[dict[str, Any]]) -> Reading | None:
     models, error = result.get("stats", {}).get("models", {}), result.get("error") or {}
     tokens = sum(model["tokens"]["total"] for model in models.values()) if models else None
     text = error.get("message") or result.get("response", "")
-    return Reading(tokens, None, text, _trouble(error.get("code"), text) if error else None)
+    # An error ends the run without statistics, so only its code can say that no model was asked.
+    worked = error.get("code") not in (42, 44, 52, 55, 404)
+    return Reading(tokens, None, text, _trouble(error.get("code"), text, worked=worked) if error else None)
 
 
 ADAPTERS = {
@@ -145,10 +147,15 @@ ADAPTERS = {
         _read_claude,
         "@anthropic-ai/claude-code",
         "Run `claude` and log in, or set ANTHROPIC_API_KEY.",
-        {"CLAUDE_CODE_MAX_RETRIES": "2"},
+        environment={"CLAUDE_CODE_MAX_RETRIES": "2"},
     ),
     "codex": Adapter(
-        _codex_arguments, _read_codex, "@openai/codex", "Run `codex login`, or set its API key."
+        _codex_arguments,
+        _read_codex,
+        "@openai/codex",
+        "Run `codex login`, or set its API key.",
+        "Fix what it reports. Outside a repository, run `git init` or add `-- --skip-git-repo-check`.",
+        resets_path=True,
     ),
     "gemini": Adapter(
         _gemini_arguments,
@@ -167,7 +174,8 @@ def read(host: str | None, exit_code: int | None, output: str) -> Reading:
         return Reading(text=tail, trouble="setup" if exit_code in (126, 127) else None)
     try:
         reading = ADAPTERS[host].read(list(_objects(output)))
-        if reading and not all(0 <= number <= MAX_NUMBER for number in reading[:2] if number is not None):
+        tokens, cost_usd = (number or 0 for number in (reading or Reading())[:2])
+        if not (type(tokens) is int and 0 <= tokens <= MAX_NUMBER and 0 <= cost_usd <= MAX_NUMBER):
             raise TypeError
     except (KeyError, TypeError, AttributeError):  # a format that this version does not know
         return Reading(text=tail)

@@ -1,6 +1,7 @@
 """One turn by a fresh agent process, and its settlement: the third adapter of the algebra."""
 
 import os
+import shlex
 import shutil
 import tempfile
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from loopx.commands import checks, process
+from loopx.commands import checks, process, wiring
 from loopx.commands.context import Context
 from loopx.commands.effects import Effects, Usage
 from loopx.control_plane import goals, leases, quota, turns
@@ -18,9 +19,7 @@ from loopx.control_plane.turns import Report
 from loopx.errors import LoopxError
 from loopx.hosts import adapters, prompts
 from loopx.hosts.adapters import ADAPTERS, Launch, Reading
-from loopx.hosts.installers import loopx_program
-from loopx.hosts.seats import Seat
-from loopx.store import discovery
+from loopx.hosts.seats import Seat, seated
 
 
 class AgentSpec(NamedTuple):
@@ -97,10 +96,12 @@ class DrivenTurn:
 
     def work(self, seat_descriptor: int, failed_check: checks.Check | None) -> list[Report]:
         """Run the agent. Returns what the driver can report for it, best first."""
-        prompt = prompts.for_turn(self.packet, self.record and self.record.text, failed_check)
+        resets_path = self.spec.host and ADAPTERS[self.spec.host].resets_path
+        loopx = shlex.quote(wiring.loopx_program()) if resets_path else "loopx"
+        prompt = prompts.for_turn(self.packet, self.record and self.record.text, failed_check, loopx)
         try:
             with self._renewing():
-                provable = self._check_fails_now()
+                failed_before = self._failing_check()
                 exit_code, output, _ = self._run_agent(prompt, seat_descriptor)
         except (KeyboardInterrupt, LoopxError):
             self.reading = read_log(self.seat, self.name, self.spec.host) or Reading()
@@ -118,7 +119,9 @@ class DrivenTurn:
         )
         stalled = Report("no-progress", f"The agent {ended} without a report. {reading.text}".strip())
         proved = Report("done", "No report, but the owner's check failed before the turn and passes now.")
-        return [proved, stalled] if provable else [stalled]
+        with self.ctx.read() as tx:  # a check that was replaced meanwhile was never seen to fail
+            todo = tx.state.todos.get(self.turn.subject)
+        return [proved, stalled] if failed_before and todo and todo.verify == failed_before else [stalled]
 
     def settle(self, reports: Sequence[Report]) -> Turn:
         effects = Effects(self.ctx, self.turn, usage_of(self.reading))
@@ -130,18 +133,20 @@ class DrivenTurn:
                 tx.commit("quota.cooldown")
         return effects.turn
 
-    def _check_fails_now(self) -> bool:
+    def _failing_check(self) -> str | None:
         todo = self.record
         if not isinstance(todo, Todo) or todo.verify_by_agent or self.turn.reason_code != "todo_runnable":
-            return False
-        return todo.verify is not None and not checks.run(todo.verify, self.root, self.goal)["passed"]
+            return None
+        return (
+            None if todo.verify and checks.run(todo.verify, self.root, self.goal)["passed"] else todo.verify
+        )
 
     def _run_agent(self, prompt: str, seat_descriptor: int) -> process.Finished:
         spec, state_dir = self.spec, self.ctx.directory
         environment = {
             **(ADAPTERS[spec.host].environment if spec.host else {}),
             **{name: value for name, value in os.environ.items() if name != "LOOPX_NOTIFY_URL"},
-            "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(loopx_program())]),
+            "PATH": _path_with_loopx(),
             "LOOPX_STATE_DIR": state_dir,
             "LOOPX_STORE": self.ctx.store_url,
             "LOOPX_GOAL_ID": self.goal.goal_id,
@@ -151,8 +156,8 @@ class DrivenTurn:
         command: str | list[str] = spec.command or ""
         if spec.host:
             is_inside = self.ctx.store_url or state_dir.startswith(self.root + os.sep)
-            in_git, cost_left = bool(discovery.worktree(self.root)), self.packet["quota"]["cost_usd_left"]
-            launch = Launch(spec.extra, in_git, None if is_inside else state_dir, cost_left)
+            cost_left = self.packet["quota"]["cost_usd_left"]
+            launch = Launch(spec.extra, None if is_inside else state_dir, cost_left)
             command = [
                 shutil.which(spec.host) or spec.host,
                 *ADAPTERS[spec.host].arguments(launch),
@@ -161,9 +166,15 @@ class DrivenTurn:
         with tempfile.TemporaryFile() as stdin, self.seat.new_log(self.name) as log:
             stdin.write(prompt.encode())
             stdin.seek(0)
-            inherited = [seat_descriptor] if os.name == "posix" else []
-            options = {"stdin": stdin, "cwd": self.root, "env": environment, "pass_fds": inherited}
-            return process.run(command, log, spec.timeout, lambda: not self._lost, **options)
+            return process.run(
+                **seated(command, seat_descriptor, spec.timeout),
+                output=log,
+                timeout=spec.timeout,
+                keep_going=lambda: not self._lost,
+                stdin=stdin,
+                cwd=self.root,
+                env=environment,
+            )
 
     @contextmanager
     def _renewing(self) -> Iterator[None]:
@@ -180,6 +191,14 @@ class DrivenTurn:
             yield
         finally:
             finished.set()
+
+
+def _path_with_loopx() -> str:
+    """Our folder goes last, lest its Python hide the project's; unless some other `loopx` would win."""
+    program, path = wiring.loopx_program(), os.environ.get("PATH", os.defpath)
+    is_hidden = os.path.realpath(shutil.which("loopx") or program) != os.path.realpath(program)
+    folder = os.path.dirname(program)
+    return os.pathsep.join([folder, path] if is_hidden else [path, folder])
 
 
 def usage_of(reading: Reading) -> Usage:

@@ -63,10 +63,7 @@ def run(
         hint = f"Install it with `npm install -g {ADAPTERS[host].package}`, or put it on the PATH."
         raise LoopxError("host_not_found", f"there is no `{host}` on the PATH", hint)
     if ctx.dry_run:
-        return {
-            "ok": True,
-            "would_do": quota.should_run(ctx, available_capability=available_capability)["reason"],
-        }
+        return {"ok": True, "would_do": _preview(ctx, plan, available_capability)}
     line = agent_cmd and " ".join([agent_cmd, *map(shlex.quote, host_arguments)])
     spec = AgentSpec(host, line, host_arguments, values.duration(timeout), values.duration(ttl))
     name = ctx.named_agent or "default"
@@ -80,11 +77,20 @@ def run(
         return driver.drive([ctx.derive(agent_id=name) for name in names])
 
 
+def _preview(ctx: Context, plan: str | None, capabilities: Sequence[str]) -> str:
+    from loopx.commands import backlog
+
+    if plan:
+        return f"import {len(backlog.read(os.path.join(ctx.cwd, plan)).todos)} todos, then drive the goal"
+    return quota.should_run(ctx, available_capability=capabilities)["reason"]
+
+
 def _with_plan(ctx: Context, plan: str, progress: Progress) -> Context:
     from loopx.commands import backlog
 
     try:
         if ctx.peek().status == "closed":
+            progress.say(f"not imported: the goal is closed. Reopen it, or name a new --goal-id for {plan}")
             return ctx
     except LoopxError as error:
         if error.code not in ("no_state", "goal_not_found"):
@@ -180,37 +186,33 @@ class Driver:
             finished.set()
 
     def _round(self, ctx: Context) -> None:
-        name = ctx.named_agent or ""
+        name, started = ctx.named_agent or "", time.time()
         seat = Seat(self.upkeep.directory, name)
         with ctx.read() as tx:
             revision, now, peers = tx.ledger.revision, tx.now, len(tx.state.turns)
         self.upkeep.tend_seats()
         with seat.take() as descriptor:
             if descriptor is None:
-                code, reason, seconds = (
-                    "agent_busy",
-                    f"another run, or its orphan, is still working as {name}",
-                    1.0,
-                )
+                code, seconds = "agent_busy", 1.0
+                reason = f"another run, or its orphan, is still working as {name}"
             else:
                 self.upkeep.recover(seat, name)
                 self.upkeep.run_probes()
                 self.upkeep.close_if_finished()
                 packet = self._turn(ctx, seat, descriptor)
+                seat.note("", None)
                 if packet is None:
                     return
-                code, reason, wake = (
-                    packet["reason_code"],
-                    packet["reason"],
-                    packet["scheduler_hint"]["next_wake_at"],
-                )
+                code, reason = packet["reason_code"], packet["reason"]
+                wake = packet["scheduler_hint"]["next_wake_at"]
                 seconds = values.instant(wake) - now if wake else 0
         if self.once or code in STOPS:
             self._stop(code, reason)
             return
         self.progress.doing(name, f"waiting: {reason}")
-        deadline = time.monotonic() + (min(seconds, LOOK_FOR_ORPHANS_SECONDS) if peers else seconds)
-        while not self.stopped and (left := deadline - time.monotonic()) > 0:
+        # By the wall clock, which goes on while a laptop sleeps.
+        deadline = started + (min(seconds, LOOK_FOR_ORPHANS_SECONDS) if peers else seconds)
+        while not self.stopped and (left := deadline - time.time()) > 0:
             if ctx.store.wait(ctx.goal_id, revision, min(left, SLICE_SECONDS)):
                 break
 
@@ -233,10 +235,9 @@ class Driver:
         elif not packet["should_run"]:
             return packet
         elif premature:
-            quota.void(ctx, turn_instance_id=name)
+            quota.void(ctx.derive(as_owner=True), turn_instance_id=name)
         else:
             self._drive(DrivenTurn(ctx, self.spec, seat, packet), descriptor)
-        seat.note("", None)
         return None
 
     def _drive(self, turn: DrivenTurn, descriptor: int) -> None:
@@ -255,15 +256,12 @@ class Driver:
             settled.cost_usd
         )
         self.progress.doing(worker, f"{subject}: {settled.outcome}{used}")
-        if turn.reading.trouble == "login":
-            raise LoopxError(
-                "host_login", f"{self.spec.host}: {turn.reading.text}", ADAPTERS[self.spec.host or ""].login
-            )
-        if turn.reading.trouble == "setup":
-            hint = (
-                "Start the agent once by hand in this folder, and fix what it reports (its trust prompt too)."
-            )
-            raise LoopxError("host_failed", f"the agent could not start: {turn.reading.text}", hint)
+        adapter, reading = ADAPTERS.get(self.spec.host or ""), turn.reading
+        if adapter and reading.trouble == "login":
+            raise LoopxError("host_login", f"{self.spec.host}: {reading.text}", adapter.login)
+        if reading.trouble == "setup" and settled.outcome == "cancelled":  # one that reported did start
+            hint = adapter.setup if adapter else "Correct --agent-cmd; a shell runs it in the project root."
+            raise LoopxError("host_failed", f"the agent could not start: {reading.text}", hint)
 
     def _settle(self, turn: DrivenTurn, reports: Sequence[Report]) -> Turn:
         """Work that was paid for is worth waiting for a store that is away."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -78,7 +79,7 @@ def _offer_session_id(payload: Payload) -> Result:
     """Gemini CLI tells its agent's shell no session id, so an agent that asks to be bound learns it here."""
     given = payload.get("tool_input")
     line = str(given.get("command")) if isinstance(given, dict) else ""
-    if line.startswith("loopx bind-agent-thread") and "--thread-id" not in line:
+    if re.match(r"(\S*|'.*)loopx'? bind-agent-thread", line[:2000]) and "--thread-id" not in line:
         import shlex
 
         return _block(
@@ -107,15 +108,18 @@ def _packet(ctx: Context, thread: Thread) -> Mapping[str, Any]:
     )
 
 
-def _start(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+def _briefing(packet: Mapping[str, Any]) -> str:
+    from loopx.commands.wiring import loopx_word
     from loopx.hosts import prompts
 
-    return _add_context(payload, prompts.for_thread(_packet(ctx, thread)))
+    return prompts.for_thread(packet, loopx_word())
+
+
+def _start(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+    return _add_context(payload, _briefing(_packet(ctx, thread)))
 
 
 def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
-    from loopx.hosts import prompts
-
     packet = _packet(ctx, thread)
     if not packet["should_run"] and packet["reason_code"] != "settlement_unfinished":
         return {}
@@ -129,7 +133,7 @@ def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
             continuations=count, continued_after=last_turn, continued_at=tx.now
         )
         tx.commit("thread.continued")
-    return _block(prompts.for_thread(packet))
+    return _block(_briefing(packet))
 
 
 def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
@@ -141,6 +145,8 @@ def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> R
     if (call := call_of(payload)) is None:
         return {}
     with ctx.read() as tx:
+        if tx.state.goal.status == "closed":  # nothing is recorded any more, so a flag would never age
+            return {}
         calls = tx.state.episode(subject_of(tx, None, thread.capabilities)).calls
         limit, way_out = (
             tx.state.goal.tool_repeat_limit,

@@ -2,9 +2,8 @@
 
 import json
 import os
+import re
 import shlex
-import shutil
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -18,18 +17,13 @@ from loopx.errors import LoopxError, usage
 from loopx.hosts import prompts
 from loopx.store import discovery, disk
 
+LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
 OUR_MARK = "Written by `loopx install`"
 TRUST = {
     "claude": "Start `claude` here once and accept its trust prompt; restart any open session.",
     "codex": "Start `codex` here, trust the project and review /hooks. Until then it silently skips them.",
     "gemini": "Start `gemini` here and trust the folder. Project hooks do not run in an untrusted one.",
 }
-
-
-def loopx_program() -> str:
-    """The `loopx` that is running, which need not be on the PATH."""
-    beside = shutil.which("loopx", path=os.path.dirname(sys.executable))
-    return beside or shutil.which("loopx") or os.path.abspath(sys.argv[0])
 
 
 @command
@@ -48,16 +42,15 @@ def install(
     Example: loopx install claude --dry-run
     """
     if target in ("cron", "systemd"):
+        if host and agent_cmd:
+            raise usage("give either --host or --agent-cmd")
         agent = ["--agent-cmd", agent_cmd] if agent_cmd else ["--host", host or "claude"]
         return {"ok": True, "text": _schedule(ctx, target, [*agent, *run_arguments])}
     if host or agent_cmd or run_arguments:
         raise usage("--host, --agent-cmd and arguments after -- go with cron and systemd")
     where = ["--state-dir", ctx.named_directory] if ctx.named_directory else []
     # `|| true`: if loopx is ever removed, Gemini CLI would take the failure for "keep working".
-    line = (
-        shlex.join(["loopx" if shutil.which("loopx") else loopx_program(), "hook", target, *where])
-        + " || true"
-    )
+    line = f"{wiring.loopx_word()} {shlex.join(['hook', target, *where])} || true"
     changed = _rewire(ctx, target, line)
     then = "Ask the agent to use the loopx skill. Hooks act only in threads that it binds."
     return {"ok": True, "host": target, "changed": changed, "trust": TRUST[target], "then": then}
@@ -80,30 +73,36 @@ def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -
     """
     with ctx.read() as tx:
         step = tx.caller(available_capability, codex_app=True).should_run("--begin-turn")
-    return {"ok": True, "text": prompts.HEARTBEAT.format(command=step.command)}
+    text = prompts.HEARTBEAT.format(command=step.command) + prompts.where(wiring.loopx_word())
+    return {"ok": True, "text": text.strip()}
 
 
 def _rewire(ctx: Context, host: str, line: str | None) -> list[str]:
     """Make loopx's hooks be `line`, or remove them. Returns the files that change."""
+    ctx.require_owner("change a host's hooks")
     root, plan = discovery.worktree(ctx.cwd) or ctx.holding_project or ctx.cwd, wiring.HOSTS[host]
     path, skill = os.path.join(root, plan.settings), os.path.join(root, plan.skill)
     before = wiring.read_settings(path)
     after, writes = _merged(before, host, line, path), dict[str, str | None]()
     if after != before:
-        writes[path] = json.dumps(after, indent=2, ensure_ascii=False) + "\n" if after else None
-    existing = None
-    with (
-        disk.typed_errors(skill),
-        suppress(FileNotFoundError),
-        open(skill, encoding="utf-8", errors="replace") as file,
-    ):
-        existing = file.read()
-    if (existing is None or OUR_MARK in existing) and existing != (wanted := prompts.SKILL if line else None):
+        indent = re.search(r'^[ \t]+(?=")', _text_of(path) or "", re.MULTILINE)
+        text = json.dumps(after, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
+        writes[path] = text if after or os.path.islink(path) else None
+    existing, wanted = _text_of(skill), line and prompts.SKILL + prompts.where(wiring.loopx_word())
+    if (existing is None or OUR_MARK in existing) and existing != wanted:
         writes[skill] = wanted
     if not ctx.dry_run:
-        for target, text in writes.items():
-            _write(os.path.realpath(target), text)
+        for target, content in writes.items():
+            with disk.typed_errors(target):
+                _remove(target, root) if content is None else _write(os.path.realpath(target), content)
     return list(writes)
+
+
+def _text_of(path: str) -> str | None:
+    if not os.path.exists(path):
+        return None
+    with disk.typed_errors(path), open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
 
 
 def _merged(settings: dict[str, Any], host: str, line: str | None, path: str) -> dict[str, Any]:
@@ -135,43 +134,39 @@ def _merged(settings: dict[str, Any], host: str, line: str | None, path: str) ->
     )
 
 
-def _write(path: str, text: str | None) -> None:
-    with disk.typed_errors(path):
-        if text is None:
-            os.remove(path)
-            with suppress(OSError):  # only as far up as the folders are empty
-                os.removedirs(os.path.dirname(path))
-            return
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o666
-        disk.replace(path, [text.encode(errors="backslashreplace")], mode)
+def _write(path: str, text: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o666
+    disk.replace(path, [text.encode(errors="backslashreplace")], mode)
+
+
+def _remove(path: str, root: str) -> None:
+    os.remove(path)
+    with suppress(OSError):  # only as far up as the folders are empty
+        while len(path := os.path.dirname(path)) > len(root):
+            os.rmdir(path)
 
 
 def _schedule(ctx: Context, target: str, arguments: list[str]) -> str:
-    goal = ctx.peek()
-    root, search_path = ctx.work_root(goal), os.environ.get("PATH", os.defpath)
+    goal, folders = ctx.peek(), filter(os.path.isdir, os.get_exec_path())
     options = ["--goal-id", goal.goal_id, *(["--agent-id", ctx.named_agent] if ctx.named_agent else [])]
     options += [] if ctx.store_url else ["--state-dir", ctx.directory]
-    words = [loopx_program(), "run", "--once", *options, *arguments]
-    if not all(word.isprintable() for word in (root, search_path, *words)):
+    root, search_path = map(shlex.quote, (ctx.work_root(goal), os.pathsep.join(dict.fromkeys(folders))))
+    words = [wiring.loopx_program(), "run", "--once", *options, *arguments]
+    job = f"cd {root} && PATH={search_path} {shlex.join(words)}"
+    if not job.isprintable():
         raise usage(
             f"a {target} entry cannot hold a line break or control character", "Put the command in a script."
         )
     secrets = "# No secret is copied here: add LOOPX_STORE, LOOPX_NOTIFY_URL or API keys if it needs them."
     if target == "cron":
-        log = (
-            shlex.quote(os.path.join(ctx.directory, f"cron-{goal.goal_id}.log"))
-            if not ctx.store_url
-            else "/dev/null"
-        )
-        job = f"cd {shlex.quote(root)} && PATH={shlex.quote(search_path)} {shlex.join(words)} >{log} 2>&1"
-        # Cron reads % as a line break. The empty quotes keep a backslash before it from undoing the escape.
-        escaped = job.replace("\\%", "\\''%").replace("%", "\\%")
-        return f"# Add this line with `crontab -e`.\n{secrets}\n*/3 * * * * {escaped}"
-
-    def quoted(word: str) -> str:
-        return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
-
+        log = os.devnull if ctx.store_url else os.path.join(ctx.directory, f"cron-{goal.goal_id}.log")
+        # Cron reads % as a line break, and crons differ on what a backslash escapes: here, never anything.
+        job = f"{job} >{shlex.quote(log)} 2>&1".replace("\\", "\\''").replace("%", "\\%")
+        if len(job.encode()) > LONGEST_CRON_COMMAND:
+            raise usage("the entry is too long for cron", "Shorten PATH, or put the command in a script.")
+        return f"# Add this line with `crontab -e`.\n{secrets}\n*/3 * * * * {job}"
+    job = job.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("$", "$$")
     unit = f"loopx-{goal.goal_id}"
     return f"""\
 # Save as ~/.config/systemd/user/{unit}.service
@@ -181,9 +176,7 @@ Description=loopx goal {goal.goal_id}
 
 [Service]
 Type=oneshot
-WorkingDirectory={root.replace("%", "%%")}
-Environment={quoted(f"PATH={search_path}")}
-ExecStart={" ".join(quoted(word).replace("$", "$$") for word in words)}
+ExecStart=/bin/sh -c "{job}"
 
 # Save as ~/.config/systemd/user/{unit}.timer, then: systemctl --user enable --now {unit}.timer
 [Timer]

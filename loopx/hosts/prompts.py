@@ -42,6 +42,11 @@ If `should_run` is false, do no other work, and say nothing unless `notify` prin
 If it is true, do one turn of work, settle it, and stop."""
 
 
+def where(loopx: str) -> str:
+    """A last paragraph for an agent whose shell may not find loopx by name."""
+    return "" if loopx == "loopx" else f"\nWhere the shell does not find `loopx`, call it as {loopx}\n"
+
+
 def _fenced(title: str, text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{title}:\n{fence}\n{inert(text)}\n{fence}"
@@ -83,7 +88,7 @@ def _steps(packet: Mapping[str, Any], *owners: str) -> Iterator[str]:
 
 
 def for_turn(
-    packet: Mapping[str, Any], whole_text: str | None, failed_check: Mapping[str, Any] | None
+    packet: Mapping[str, Any], whole_text: str | None, failed_check: Mapping[str, Any] | None, loopx: str
 ) -> str:
     """The prompt of a fresh agent whose turn is already open."""
     parts = ["You are doing one turn of a long task that loopx manages. Do only this, report it, and end."]
@@ -92,13 +97,15 @@ def for_turn(
         parts.append(
             _fenced("The goal's check fails", f"$ {failed_check['command']}\n{failed_check['output']}")
         )
-    parts.append("Before you end, report with:\n" + list(_steps(packet, "agent"))[-1])
+    parts.append(
+        "Before you end, report with:\n" + list(_steps(packet, "agent"))[-1].replace("loopx", loopx, 1)
+    )
     if packet["effective_action"] != "monitor_poll":
         parts.append(OUTCOMES)
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(parts) + "\n" + where(loopx)
 
 
-def for_thread(packet: Mapping[str, Any]) -> str:
+def for_thread(packet: Mapping[str, Any], loopx: str) -> str:
     """Where the goal stands, for an agent that runs its own turns."""
     parts = [f"loopx, goal {packet['goal_id']}: {packet['decision']} ({packet['reason_code']})."]
     parts += _context(packet, None)
@@ -106,4 +113,4 @@ def for_thread(packet: Mapping[str, Any]) -> str:
         parts.append(_fenced("Why", packet["reason"]))
     if steps := list(_steps(packet, "agent", "host")):
         parts += ["Next:\n" + "\n".join(steps), OUTCOMES]
-    return "\n\n".join(parts)
+    return "\n\n".join(parts) + "\n" + where(loopx)

@@ -7,13 +7,38 @@ the orphan lives, which no process id could tell from inside a sandbox.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from filelock import lock_descriptor, unlock_descriptor
 
 from loopx.store import disk
 
 KEPT_LOGS = 50
+# Starts the agent with the seat, which arrives as stderr, and beside it a watchdog without. The watchdog
+# ends an orphan's group when its time is up; being in that group, it cannot hit a reused process id.
+WATCHED = """
+( (trap '' TERM; left=$1
+   while [ "$left" -gt 0 ] && kill -0 $$; do sleep 1; left=$((left - 1)); done
+   kill 0; sleep 2; kill -9 0) & ) </dev/null >/dev/null 2>&1
+shift; exec "$@" 9>&2 2>&1
+"""
+WATCHDOG_SLACK_SECONDS = 3  # a driver that is alive goes first
+
+
+def seated(command: str | list[str], descriptor: int, timeout: float) -> dict[str, Any]:
+    """Arguments for `process.run`, such that the command keeps its seat and time limit if we are killed."""
+    if os.name != "posix":
+        return {"command": command}
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+    seconds = str(int(timeout) + WATCHDOG_SLACK_SECONDS)
+    return {"command": ["/bin/sh", "-c", WATCHED, "loopx", seconds, *words], "stderr": descriptor}
+
+
+def occupants(directory: str) -> list[str]:
+    """The agents that have had a seat here."""
+    with suppress(FileNotFoundError):
+        return [name.removesuffix(".turn") for name in os.listdir(directory) if name.endswith(".turn")]
+    return []
 
 
 class Seat:

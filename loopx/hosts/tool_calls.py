@@ -17,15 +17,18 @@ WAITERS = {
     "wait_agent",
 }  # repeating these is their purpose
 TRANSCRIPT_TAIL_BYTES = 512 * 1024
-OWN_OR_WAITING = r"(?:^|[;&|]\s*)(?:\S*/)?loopx\s|^sleep\s"
+OWN_OR_WAITING = r"(?:^|[;&|]\s*)(?:\S*/|'[^']*/)?loopx'?\s|^sleep\s"
 WRITING = (
     r"\b(?:sed|perl)\s+-\w*i|(?<![0-9&<>=-])>>?\s*(?!&|/dev/null)[^\s>]|\b(?:mv|cp|rm|tee|touch|mkdir|patch|apply_patch)\s"
     r"|\bgit\s+(?:apply|checkout|commit|merge|rebase|reset|restore|stash|switch)\b|\s(?:install|add|--fix|--write)\b"
 )
 # Each pattern's first group stays, and the rest of its match is hidden.
 CREDENTIALS = (
-    r"(://)[^\s/]*(?=@)",
+    r"(://)(?:\S*(?=@)|[^\s/:]*:\S*…)",
+    r"((?:authorization|cookie)[\"']?\s*:\s*)[^\"']+",
+    r"((?-i:\b[A-Z][A-Z0-9_]*=))(?:\"[^\"]*\"?|'[^']*'?|\S+)",
     r"((?:bearer|basic)\s+)\S+",
+    r"()(?:\"[^\"]*\"|'[^']*'|\S+)(?=\s*\|[^|]*(?:login|passw|sudo -S))",
     r"((?:key|token|secret|pass(?:word|wd|phrase)?|pwd|auth\w*|credential|cookie|sig\w*)[\w-]*[\"']?\s*[=:]\s*)(?:\"[^\"]*\"?|'[^']*'?|\S+)",
     r"(-[\w-]*(?:key|token|secret|pass|auth)[\w-]*\s+)(?:\"[^\"]*\"?|'[^']*'?|\S+)",
     r"((?:key|token|secret|password)\s+)(?:\"[^\"]*\"?|'[^']*'?|\S+)",
@@ -48,10 +51,12 @@ def _hashed(value: object) -> str:
 
 
 def masked(text: str) -> str:
-    text = " ".join(text[:400].encode(errors="replace").decode().split())
+    """The start of the first line; the rest may be a file's contents."""
+    text = text.strip().partition("\n")[0]
+    text = " ".join((text[:400] + "…" * (len(text) > 400)).encode(errors="replace").decode().split())
     for pattern in CREDENTIALS:
         text = re.sub(pattern, r"\1***", text, flags=re.IGNORECASE)
-    return text
+    return text[:200]
 
 
 def call_of(payload: Mapping[str, Any]) -> ToolCall | None:

@@ -9,12 +9,11 @@ from loopx.commands import checks, monitor, owner
 from loopx.commands.context import Context
 from loopx.commands.effects import Effects, Usage
 from loopx.control_plane import goals, monitors, turns
-from loopx.control_plane.records import Turn
 from loopx.control_plane.turns import Report
 from loopx.errors import LoopxError
 from loopx.hosts import driven_turn
 from loopx.hosts.progress import Progress
-from loopx.hosts.seats import Seat
+from loopx.hosts.seats import Seat, occupants
 
 NOTIFY_RETRY_SECONDS = 60
 
@@ -35,8 +34,10 @@ class Upkeep:
     def recover(self, seat: Seat, agent_id: str) -> None:
         """Finish the turn that a killed run left in a seat which the caller now holds."""
         name, host = seat.noted()
+        if not name:
+            return
         with self.ctx.read() as tx:
-            turn = tx.state.turns.find(name) if name else None
+            turn = tx.state.turns.find(name)
         if turn and turn.agent_id == agent_id:
             reading = driven_turn.read_log(seat, name, host)
             report = (
@@ -51,20 +52,22 @@ class Upkeep:
         seat.note("", None)
 
     def tend_seats(self) -> None:
-        """Keep an orphan's lease alive while it works, and finish its turn once it is gone."""
-        with self.ctx.read() as tx:
-            others = [(turn, tx.state.expiry(turn) - tx.now) for turn in tx.state.turns.values()]
-        for turn, seconds_left in others:
-            seat = Seat(self.directory, turn.agent_id)
-            if seat.noted()[0] == turn.turn_instance_id:
-                self._tend(seat, turn, seconds_left)
+        """Keep the lease of an orphan alive while it works, and finish its turn once it is gone."""
+        for agent_id in occupants(self.directory):
+            seat = Seat(self.directory, agent_id)
+            if seat.noted()[0]:
+                with seat.take() as descriptor:
+                    if descriptor is None:
+                        self._keep_lease(seat)
+                    else:
+                        self.recover(seat, agent_id)
 
-    def _tend(self, seat: Seat, turn: Turn, seconds_left: float) -> None:
-        with seat.take() as descriptor:
-            if descriptor is not None:
-                self.recover(seat, turn.agent_id)
-            elif seconds_left < self.ttl / 2:
-                driven_turn.renew(self.ctx, turn.turn_instance_id, self.ttl)
+    def _keep_lease(self, seat: Seat) -> None:
+        with self.ctx.read() as tx:
+            turn = tx.state.turns.get(seat.noted()[0])
+            runs_low = turn and tx.state.expiry(turn) < tx.now + self.ttl / 2
+        if turn and runs_low:
+            driven_turn.renew(self.ctx, turn.turn_instance_id, self.ttl)
 
     def finish_spend(self, ctx: Context) -> None:
         """Charge a turn that this agent wrote back outside the driver."""
