@@ -68,6 +68,11 @@ def database(postgres_server):
     """The URL of an empty database."""
     url = postgres_server.new_database()
     yield url
+    # The store keeps idle connections, and a whole run's worth would use up the file descriptors.
+    idle = getattr(sys.modules.get("loopx.store.postgres"), "_idle_connections", {})
+    while idle:
+        for connection in idle.popitem()[1]:
+            connection.close()
     sql(postgres_server.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 

@@ -26,7 +26,12 @@ def _named_by(path: str, prefix: str = "") -> str:
 
 
 def worktree(directory: str) -> str | None:
-    return next((top for top in _upward(directory) if os.path.exists(os.path.join(top, ".git"))), None)
+    for top in _upward(directory):
+        # Sandboxes and caches leave an empty `.git` about, which marks no repository.
+        git = os.path.join(top, ".git")
+        if os.path.getsize(git) if os.path.isfile(git) else os.path.lexists(os.path.join(git, "HEAD")):
+            return top
+    return None
 
 
 def main_worktree(top: str) -> str:

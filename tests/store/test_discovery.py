@@ -110,6 +110,12 @@ def test_init_never_joins_the_state_of_a_folder_above(tmp_path):
     assert init(above / "plain") == above / "plain/.loopx"
 
 
+@pytest.mark.parametrize("make", [Path.mkdir, Path.touch])
+def test_an_empty_dot_git_is_no_repository(tmp_path, make):
+    make(tmp_path / ".git")
+    assert init(tmp_path / "project") == tmp_path / "project/.loopx"
+
+
 def test_state_left_in_a_shared_folder_is_not_inherited(tmp_path):
     init(shared := tmp_path / "shared")
     shared.chmod(0o1777)

@@ -1,6 +1,5 @@
 """What is particular to PostgreSQL, against a real server."""
 
-import os
 import select
 import socket
 import subprocess
@@ -103,11 +102,15 @@ def test_any_command_that_loses_its_connection_can_be_repeated(fleet, database, 
 
 
 def test_the_tables_are_made_once_under_a_race(bare, database, start):
-    gate, opener = os.pipe()
-    children = [
-        start(lambda: os.read(gate, 1) and bare("goal list", LOOPX_STORE=database)) for _ in range(16)
-    ]
-    os.write(opener, b"x" * 16)
+    import psycopg
+
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with psycopg.connect(database) as other:
+        other.execute("CREATE TABLE loopx_format ()")  # never committed: it only lines them all up
+        env = {"LOOPX_STORE": database, "LOOPX_LOCK_TIMEOUT": "3m"}
+        children = [start(lambda: bare("goal list", **env)) for _ in range(16)]
+        until(lambda: len(sql(database, waiting)) == 16, 0.02)
+        other.rollback()
     assert [child.result()["total"] for child in children] == [0] * 16
     assert sql(database, "SELECT format FROM loopx_format") == [(1,)]
 
