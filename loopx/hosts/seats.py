@@ -20,7 +20,7 @@ WATCHED = """
 ( (trap '' TERM; left=$1
    while [ "$left" -gt 0 ] && kill -0 $$; do sleep 1; left=$((left - 1)); done
    kill 0; sleep 2; kill -9 0) & ) </dev/null >/dev/null 2>&1
-shift; exec "$@" 9>&2 2>&1
+shift; exec "$@" 7>&2 2>&1
 """
 WATCHDOG_SLACK_SECONDS = 3  # a driver that is alive goes first
 

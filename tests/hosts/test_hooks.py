@@ -76,8 +76,10 @@ def test_bad_input_exits_0_with_nothing_for_the_host(bound, line, data):
 
 
 def test_damaged_state_lets_the_agent_go(bound):
-    bound.journal.write_bytes(bound.journal.read_bytes().replace(b"lexer", b"LEXER"))
-    assert send(bound, "gemini", "AfterAgent") is None
+    bound.journal.write_bytes(bound.journal.read_bytes().replace(b"thread.bound", b"THREAD.BOUND"))
+    process = bound.popen("hook gemini", stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    output, errors = process.communicate(b'{"hook_event_name": "AfterAgent", "session_id": "s"}', timeout=60)
+    assert (process.returncode, output, b"damaged" in errors) == (0, b"", True)
 
 
 TEXT = st.text(st.characters() | st.sampled_from("\0\ud800'\n\x1b"), max_size=12)

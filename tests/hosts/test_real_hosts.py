@@ -2,12 +2,14 @@
 
 import re
 import shutil
+import subprocess
+import threading
 
 import pytest
 
 from tests.hosts.model import TOKENS_IN, TOKENS_OUT, Model, Refusal
 from tests.hosts.real import RealHost
-from tests.hosts.support import lines
+from tests.hosts.support import lines, until
 
 
 @pytest.fixture(params=["claude", "codex", "gemini"])
@@ -130,3 +132,19 @@ def test_arguments_after_the_dashes_add_to_the_permissions_and_hooks_watch_the_t
     host.model.moves = [*[host.shell("sh fail.sh")] * 4, host.shell("loopx settle --outcome done"), "Done."]
     summary = host.run("--once", "--", "--allowedTools", "Bash(sh fail.sh)")
     assert (summary["outcomes"], len(lines(bare, "tries"))) == ({"done": 1}, 3)
+
+
+def test_an_orphaned_host_keeps_its_work_and_its_tokens_are_recorded(bare, host):
+    install(bare, host, "First job")
+    killed = threading.Event()
+    host.model.moves = [lambda heard: killed.wait(120) and host.shell(command_in(heard, "settle")), "Done."]
+    command = [host.loopx, "run", "--host", host.name, "--timeout", "2m"]
+    with subprocess.Popen(command, cwd=bare.project, env=host.env) as run:
+        try:
+            until(lambda: host.model.heard)
+        finally:
+            run.kill()
+    assert host.run("--once")["stopped"] == "agent_busy"
+    killed.set()
+    assert host.run()["stopped"] == "goal_closed"
+    assert (bare.used()["turns"], bare.used()["tokens"]) == (1, 2 * (TOKENS_IN + TOKENS_OUT))
