@@ -48,7 +48,7 @@ def assert_coherent(packet):
         == (code in ("goal_closed", "goal_paused"))
     )
     kinds = [step["kind"] for step in steps]
-    assert ("work" in kinds) == (runs or code == "turn_in_progress")
+    assert ("work" in kinds) == (runs or "resume_turn" in kinds)
     assert ("notify" in kinds) == (contract["user_channel"]["notify"] == "NOTIFY")
     if packet["effective_action"] == "ask_owner":
         assert contract["user_channel"]["action_required"]

@@ -1,6 +1,6 @@
 """One JSON object of a tracker's file, read field by field with its types checked."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from loopx.backlog.report import Report, invalid
 from loopx.control_plane import values
@@ -26,6 +26,8 @@ class Record:
 
     def take(self, key: str, default: T) -> T:
         value: T | None = self.fields.pop(key, None)
+        if isinstance(default, bool) and value in (0, 1):  # as beads' database backups write them
+            return cast(T, bool(value))
         if value is not None and type(value) is not type(default):
             raise invalid(f"{self.where}: {key} must be {_TYPES[type(default)]}")
         return default if value is None else value

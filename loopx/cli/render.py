@@ -18,7 +18,7 @@ NOT_FIELDS = ("ok", "error", "next_effect", "ordered_steps", "dry_run")
 def lines(name: str, result: Result, width: int) -> list[Text]:
     shown = [line(("Dry run: nothing was changed.", "yellow"))] * bool(result.get("dry_run"))
     if set(result) != {"ok", "error"}:
-        shown += LAYOUTS.get(name, _fields)(result, width)
+        shown += (_settlement if "spent_slots" in result else LAYOUTS.get(name, _fields))(result, width)
     if error := result.get("error"):
         message = error["message"].replace("\n", "\n  | ")
         shown += [
@@ -50,6 +50,7 @@ def _scalar(value: Any) -> str:
 def _fields(result: Result, width: int, indent: int = 0) -> Lines:
     for name, value in result.items():
         label = flat(name)
+        value = "none" if value is None and name.startswith("max_") else value  # no limit is worth saying
         if value in (None, "", [], {}) or (not indent and name in NOT_FIELDS):
             continue
         if isinstance(value, dict):
@@ -79,6 +80,7 @@ def _packet(packet: Result, width: int) -> Lines:
             "last result": work.get("last_result"),
         }
         yield from _fields(details, width, 2)
+        yield from _fields({"more answers": work.get("more_answers")}, width, 2)
         for answer in work["gate_answers"]:
             yield field("owner", f"{answer['question']} -> {answer['decision']}. {answer['text']}", 2)
         yield from (field("earlier", f"{one['outcome']}: {one['evidence']}", 2) for one in work["attempts"])
@@ -106,14 +108,15 @@ def _settlement(result: Result, width: int) -> Lines:
         again = " (already settled; nothing was repeated)" * result["replayed"]
         yield line(
             word(result["outcome"]),
-            f": {result['turn_instance_id']}, {result['spent_slots']} slots spent{again}",
+            f": {result['turn_instance_id']}, slots spent: {result['spent_slots']}{again}",
         )
     check = result.get("check")
     shown = {
         "receipts": [receipt["step_kind"] for receipt in result["receipts"]],
         "check": (check and check["passed"] and f"passed: {check['command']}") or None,
         "created": result["created"],
-        "stalled": result.get("stalled"),
+        "observation": result.get("observation"),
+        "note": result.get("stalled") or result.get("left_open"),
         "goal": result["goal_status"] if result["goal_status"] != "active" else None,
     }
     yield from (field(name, _scalar(value)) for name, value in shown.items() if value)
@@ -206,7 +209,6 @@ def _verbatim(result: Result, width: int) -> Lines:
 LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
     "status": screen,
     "quota should-run": _packet,
-    **dict.fromkeys(("settle", "refresh-state", "quota spend"), _settlement),
     "todo list": _todos,
     "history": _history,
     "evidence": _evidence,

@@ -77,7 +77,7 @@ def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
         *(f", {c}" for c in counts),
     )
     for holder in goal["holders"]:
-        lease = f"  (lease ends {_relative(holder['expires_at'], now)})"
+        lease = f"  (lease end: {_relative(holder['expires_at'], now)})"
         yield row(
             "Working",
             (holder["agent_id"], "bold"),

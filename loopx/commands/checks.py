@@ -5,7 +5,7 @@ from typing import Any
 
 from loopx.commands.context import Context
 from loopx.control_plane import guard
-from loopx.control_plane.records import Goal, Todo
+from loopx.control_plane.records import PLAN, Goal, Todo
 from loopx.control_plane.values import cut
 from loopx.errors import LoopxError
 
@@ -54,8 +54,8 @@ def require(
         return check
     subject = owner.todo_id if isinstance(owner, Todo) else None
     with ctx.write() as tx:
-        if subject and subject in tx.state.todos:
-            guard.note_failed_check(tx.state, subject, owner.verify, check["output"])
+        if tx.state.is_open(subject or PLAN):
+            guard.note_failed_check(tx.state, subject or PLAN, owner.verify, check["output"])
         tx.commit("check.failed", subject, actor=actor, check=check)
     ended = "timed out" if check["exit_code"] is None else f"exited {check['exit_code']}"
     raise LoopxError(

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from loopx.control_plane import values
-from loopx.control_plane.records import Goal
+from loopx.control_plane.records import Goal, Turn
 from loopx.control_plane.state import Changes, State
 from loopx.control_plane.steps import Caller, next_effect
 from loopx.errors import LoopxError, usage
@@ -48,7 +48,10 @@ class Context:
         self.dry_run, self.as_owner, self.via = dry_run, as_owner, via
         self.cwd = os.path.abspath(cwd or ".")
         directory = _setting(
-            None if state_dir is None else os.fspath(state_dir), "--state-dir", "LOOPX_STATE_DIR", values.path
+            None if state_dir is None else os.fspath(state_dir),
+            "--state-dir",
+            "LOOPX_STATE_DIR",
+            values.system_text if state_dir is None else values.path,  # only the flag is repeated in packets
         )
         self.named_directory = directory and os.path.abspath(
             os.path.join(self.cwd, os.path.expanduser(directory))
@@ -215,6 +218,10 @@ class Transaction:
         ledger.has_draft = True  # until the append is known to have worked
         ledger.append({name: value for name, value in commit.items() if value is not None})
         ledger.has_draft, state.changes = False, Changes()
+
+    def is_by(self, turn: Turn) -> bool:
+        """Whether the caller is known to be this turn's agent, and not just anyone with the default id."""
+        return turn.agent_id == self.agent_id and bool(self.known_agent or self.ctx.is_agent(self.state))
 
     def caller(self, capabilities: Sequence[str] = (), *, codex_app: bool = False) -> Caller:
         return Caller(self.ctx.goal_id, self.agent_id, self.ctx.explicit_directory, capabilities, codex_app)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from loopx.commands import checks
 from loopx.commands.context import Context, Transaction
 from loopx.control_plane import goals, turns
+from loopx.control_plane.outcomes import Report
 from loopx.control_plane.records import MESSAGE, Todo, Turn
 from loopx.control_plane.state import State
-from loopx.control_plane.turns import Report
 from loopx.errors import LoopxError
 
 
@@ -77,10 +77,7 @@ class Effects:
         with self.ctx.write() as tx:
             if self._may_close(tx):
                 checks.require_unchanged(goal, tx.state.goal)
-                goals.set_status(tx.state, "closed", tx.now)
-                turn = turns.store(
-                    tx.state, self.turn._replace(steps=[*self.turn.steps, "terminal_closeout"])
-                )
+                turn = turns.close_out(tx.state, self.turn, tx.now)
                 self._commit(tx, turn, "goal.closed", check=check)
 
     def record_usage(self) -> None:

@@ -1,10 +1,11 @@
 """`init` and `goal`."""
 
+import os
 import re
 from typing import Annotated, Any, Literal
 
 from loopx.commands import checks
-from loopx.commands.context import Context, Result, Transaction
+from loopx.commands.context import THREAD_VARIABLES, Context, Result, Transaction
 from loopx.commands.options import Limit, Offset
 from loopx.commands.signature import command
 from loopx.commands.views import brief, view
@@ -104,9 +105,20 @@ def _require_slots(goal: Goal) -> None:
         )
 
 
+def _require_owner_of_all(ctx: Context) -> None:
+    """A new goal is a new budget, so an agent of any goal here may not make one."""
+    ctx.require_owner("create a goal")
+    try:
+        others = ctx.store.goal_ids() if any(map(os.environ.get, THREAD_VARIABLES)) else []
+    except LoopxError:  # no state yet; anything worse is reported by creating
+        return
+    for name in others:
+        with ctx.for_goal(name).read() as tx:
+            ctx.require_owner("create a goal", tx.state)
+
+
 def _create(ctx: Context, settings: dict[str, Any]) -> Result:
-    if settings.get("verify"):
-        ctx.require_owner("give a goal its check")
+    _require_owner_of_all(ctx)
     words = re.findall("[a-z0-9]+", settings["objective"].lower())
     name = (
         ctx.named_goal
@@ -282,6 +294,12 @@ def resume(ctx: Context) -> Result:
     with ctx.write() as tx:
         ctx.require_owner("resume a goal", tx.state)
         goals.require_unclosed(tx.state)
+        if not tx.state.goal.compute:
+            raise LoopxError(
+                "goal_paused",
+                "compute is 0, which pauses the goal",
+                f"Use `{tx.caller().resume(tx.state.goal).command}`.",
+            )
         return _move(tx, "active", "goal.resumed")
 
 
@@ -308,6 +326,8 @@ def close(
         left = goals.open_work(tx.state, tx.now)
         if left:
             ctx.require_owner(f"close a goal with open work ({', '.join(left[:5])})", tx.state)
+        if tx.state.goal.status == "paused":
+            ctx.require_owner("close a paused goal", tx.state)
         if not force:
             checks.require_unchanged(before, tx.state.goal)
         return _move(tx, "closed", "goal.closed", check=check) | {"left_open": len(left)}

@@ -25,6 +25,7 @@ def send(
     """
     with ctx.write() as tx:
         state = tx.state
+        ctx.require_owner("send a message, which the agent takes as the owner's word", state)
         if message_id and (known := state.messages.find(message_id)):
             if known.text != text:
                 raise LoopxError("conflict", f"message {message_id} exists, with other text", "Use a new id.")

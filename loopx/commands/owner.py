@@ -42,7 +42,7 @@ def notify(ctx: Context, *, available_capability: Capabilities = ()) -> Result:
         lines = [f"{notice.text}\n{notice.command or ''}".strip() for notice in shown]
         lines += [f"And {len(due) - len(shown)} more: see `loopx status`."] * (len(due) > len(shown))
         channel.deliver(url, f"loopx: {ctx.goal_id}", "\n\n".join(lines))
-    if due:
+    if due and (url or not ctx.driver_turn):  # what the driver's agent prints, no owner reads
         with ctx.write() as tx:
             notices.mark_told(tx.state, standing, due, tx.now)
             tx.commit("owner.notified", text=brief(due[0].text), count=len(due))
@@ -78,8 +78,9 @@ def status(
 
 def _needs(tx: Transaction, capabilities: Sequence[str]) -> Result:
     needs = _standing(tx, capabilities)
-    if tx.state.goal.status == "paused":
-        needs.insert(0, Notice("paused", "paused", "The goal is paused.", tx.caller().resume().command))
+    goal = tx.state.goal
+    if goal.status == "paused" or (goal.status == "active" and not goal.compute):
+        needs.insert(0, Notice("paused", "paused", "The goal is paused.", tx.caller().resume(goal).command))
     shown = [{**notice._asdict(), "text": cut(notice.text, 400)} for notice in needs[:SHOWN]]
     return {"needs_owner": shown, "needs_owner_total": len(needs)}
 

@@ -151,7 +151,7 @@ def plan(ctx: Context) -> Result:
 
     Example: loopx quota plan
     """
-    rows = []
+    rows: list[Result] = []
     for name in ctx.store.goal_ids():
         with ctx.for_goal(name).read() as tx:
             verdict, used = admit(tx.state, Request(tx.agent_id), tx.now)[1], quota.window(tx.state, tx.now)

@@ -15,9 +15,9 @@ from loopx.control_plane.effect_program import (
     SettlementResult,
     StepKind,
 )
+from loopx.control_plane.outcomes import Report
 from loopx.control_plane.records import PLAN, Outcome, Turn
 from loopx.control_plane.steps import WORK, next_effect
-from loopx.control_plane.turns import Report
 from loopx.errors import LoopxError, usage
 
 if TYPE_CHECKING:
@@ -29,6 +29,11 @@ Question = Annotated[str | None, "With blocked: what to ask the owner.", values.
 RetryAt = Annotated[str | None, "With blocked or rate-limited: when to try again.", values.instant]
 Tokens = Annotated[int | None, "Tokens that the turn used in all.", values.between(0)]
 Cost = Annotated[float | None, "What the turn cost in all.", values.between(0)]
+NO_PROGRESS = "This counts as a stall. Progress is `done`, or `progress` on a todo with evidence that is new."
+NO_CHANGE = (
+    "The plan did not change, so this counts as a stall. A change is: adding, rewriting, completing or "
+    "cancelling a todo; adding or removing a monitor; asking the owner; or closing the goal."
+)
 WRITEBACK: list[StepKind] = ["validation", "durable_writeback"]
 WHOLE: list[StepKind] = [*WRITEBACK, "quota_spend"]
 
@@ -166,10 +171,12 @@ def _result(tx: Transaction, result: SettlementResult[Any], effects: Effects | N
     }
     if effects and effects.check:
         fields["check"] = effects.check
+    if turn and turn.left_open:
+        fields["left_open"] = f"{turn.subject} stays open: {turn.left_open}."
     if turn and turn.observation:
         fields["observation"] = turn.observation
     if turn and turn.stalled and fields["goal_status"] != "closed":
-        fields["stalled"] = turns.NO_CHANGE if turn.subject == PLAN else turns.NO_PROGRESS
+        fields["stalled"] = NO_CHANGE if turn.subject == PLAN else NO_PROGRESS
     return cast("Settlement", fields | {"next_effect": next_effect(_what_is_left(tx, turn))})
 
 

@@ -9,8 +9,8 @@ from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import MOST_CAPABILITIES, Evidence, Limit, Offset, TodoId
 from loopx.commands.signature import AtMost, command
 from loopx.commands.views import archived, brief, view
-from loopx.control_plane import goals, leases, todos, values
-from loopx.control_plane.records import Priority, Todo
+from loopx.control_plane import goals, leases, todos, turns, values
+from loopx.control_plane.records import OWNER_CAPABILITIES, Priority, Todo, Turn
 from loopx.control_plane.state import State
 from loopx.errors import usage
 
@@ -63,6 +63,16 @@ def _fields(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _view(todo: Todo) -> Result:
     return {"todo_id": todo.todo_id, "text": todo.text} | view(todo, "serial", "claimed_at")
+
+
+def _turn_on(state: State, todo_id: str) -> Turn | None:
+    return next((turn for turn in state.turns.values() if turn.subject == todo_id and not turn.steps), None)
+
+
+def _needs_grant(todo: Todo) -> set[str]:
+    return set(OWNER_CAPABILITIES.intersection(todo.required_capabilities)).difference(
+        todo.granted_capabilities, todo.target_capabilities
+    )
 
 
 def _author_of_check(ctx: Context, state: State) -> dict[str, bool]:
@@ -138,7 +148,14 @@ def update(
             if old.verify:
                 ctx.require_owner("change a check", tx.state)
             fields |= _author_of_check(ctx, tx.state)
-        if todos.update(tx.state, old, old._replace(**fields), tx.now):
+        new, turn = old._replace(**fields), _turn_on(tx.state, todo_id)
+        if _needs_grant(old) - _needs_grant(new):
+            ctx.require_owner("drop a capability that only the owner grants", tx.state)
+        if old.claimed_by not in (None, tx.agent_id, new.claimed_by):
+            ctx.require_owner(f"take away {old.claimed_by}'s claim", tx.state)
+        if turn and new.text != old.text and not tx.is_by(turn):
+            turns.store(tx.state, turn._replace(is_outdated=True))
+        if todos.update(tx.state, old, new, tx.now):
             tx.commit("todo.updated", todo_id, changed=sorted(fields))
         return tx.result(todo_id=todo_id, todo=_view(tx.state.todos[todo_id]))
 
@@ -156,6 +173,8 @@ def complete(ctx: Context, todo_id: TodoId, *, evidence: Evidence = "") -> Resul
         if todo := _completable(tx, todo_id):
             checks.require_unchanged(before, todo)
             todos.close(tx.state, todo, "done", evidence, tx.now)
+            if (turn := tx.state.turn_of(tx.agent_id)) and not turn.steps and tx.is_by(turn):
+                turns.store(tx.state, turn._replace(has_delivered=True))
             tx.commit("todo.completed", todo_id, evidence=evidence, check=check)
         return tx.result(todo_id=todo_id, status="done", check=check)
 
@@ -166,7 +185,8 @@ def _completable(tx: Transaction, todo_id: str) -> Todo | None:
     if state.todos.require(todo_id).status == "done":
         return None
     todo, lease = todos.require_open(state, todo_id), state.leases.get(todo_id)
-    if any(todo_id in gate.blocks for gate in state.gates.values()):
+    turn = _turn_on(state, todo_id)
+    if state.is_gated(todo_id) or _needs_grant(todo).difference(turn.capabilities if turn else ()):
         tx.ctx.require_owner("complete a gated todo", state)
     if todo.cancelled_after or any(other in state.todos for other in todo.after):
         tx.ctx.require_owner("complete a todo ahead of its prerequisites", state)
@@ -184,8 +204,8 @@ def cancel(ctx: Context, todo_id: TodoId, *, reason: Annotated[str, "Why.", valu
     with ctx.write() as tx:
         if tx.state.todos.require(todo_id).status != "cancelled":
             todo = todos.require_open(tx.state, todo_id)
-            if todo.verify:
-                ctx.require_owner("cancel a todo that has a check", tx.state)
+            if todo.verify or tx.state.is_gated(todo_id):
+                ctx.require_owner("cancel a todo that has a check or a gate", tx.state)
             todos.close(tx.state, todo, "cancelled", reason, tx.now)
             tx.commit("todo.cancelled", todo_id, evidence=reason or None)
         return tx.result(todo_id=todo_id, status="cancelled")

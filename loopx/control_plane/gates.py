@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from loopx.control_plane import goals, guard, monitors, todos
 from loopx.control_plane.interpreters import candidates
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.interpreters.work_lane import claim
+from loopx.control_plane.interpreters.work_lane import for_others
 from loopx.control_plane.records import OWNER_CAPABILITIES, PLAN, Gate, Message, Monitor, Todo
 from loopx.control_plane.state import State
 from loopx.control_plane.values import cut
 from loopx.control_plane.verdict import Request
 
-KEPT_ANSWERS = 3
-GRANTING = ("capability", "repair_failed", "absent_claimant")  # words alone must not approve these
+KEPT_ANSWERS = 20
+GRANTING = ("capability", "repair_failed", "absent_agent")  # words alone must not approve these
 
 
 def ask(state: State, gate: Gate, now: float) -> tuple[Gate, bool]:
@@ -33,25 +33,28 @@ def ask(state: State, gate: Gate, now: float) -> tuple[Gate, bool]:
 def open_gates(state: State, now: float, capabilities: Sequence[str] = ()) -> dict[str, Gate]:
     """Every gate that someone asked, and every one of loopx's own that some agent could meet."""
     found = dict(state.gates.items())
-    if state.goal.status == "closed":
-        return found
-    guarded = set(state.guards)
+    guarded, owner = set(state.guards), Situation(state, Request(None), now)
     suspects = [
         todo
         for todo in state.todos.values()
-        if todo.required_capabilities or todo.claimed_by or todo.cancelled_after or todo.todo_id in guarded
+        if todo.cancelled_after
+        or todo.todo_id in guarded
+        or (todo.required_capabilities and not OWNER_CAPABILITIES.isdisjoint(todo.required_capabilities))
+        or ((todo.claimed_by or todo.excluded_agents) and owner.deserted_at(todo) <= now)
     ]
+    if state.goal.status == "closed" or not (suspects or guarded or state.totals.stalls):
+        return found
     required = {name for todo in suspects for name in todo.required_capabilities}
     # An agent with every capability gets past the capability gate, and meets the guard's gates.
-    for held in {frozenset(capabilities), frozenset(required.union(capabilities))}:
+    for held in dict.fromkeys([frozenset(capabilities), frozenset(required.union(capabilities))]):
         situation = Situation(state, Request(None, sorted(held)), now)
         situation.todos = suspects
         for verdict in candidates(situation):
-            todo = state.todos.get(verdict.subject or "")
-            claimed = todo and todo.claimed_by and verdict.code != "work_waiting"
-            for gate in (verdict.gate, claim(situation, todo).gate if todo and claimed else None):
-                if gate:
-                    found.setdefault(gate.gate_id, gate)
+            todo = state.todos.get(verdict.subject or "") if verdict.code != "work_waiting" else None
+            reserved = (
+                for_others(owner, todo) if todo and (todo.claimed_by or todo.excluded_agents) else verdict
+            )
+            found |= {gate.gate_id: gate for gate in (verdict.gate, reserved.gate) if gate}
     return found
 
 
@@ -59,7 +62,7 @@ def answer(state: State, gate: Gate, decision: str, text: str, now: float) -> Ga
     gate = gate._replace(decision=decision, text=text, answer_number=state.add("answers"))
     state.gates.archive(gate.gate_id, gate)
     state.told.pop(gate.gate_id, None)
-    brief = gate._replace(question=cut(gate.question, 1000), text=cut(text, 2000), blocks=gate.blocks[:5])
+    brief = gate._replace(question=cut(gate.question, 1000), text=cut(text, 1100), blocks=gate.blocks[:5])
     state.answers[str(gate.answer_number)] = brief
     state.answers.pop(str(gate.answer_number - KEPT_ANSWERS), None)
     for subject in gate.blocks:
@@ -86,8 +89,9 @@ def _unblock(state: State, gate: Gate, subject: str, now: float) -> None:
             todos.grant(state, required & OWNER_CAPABILITIES, [todo])
         elif gate.cause == "repair_failed":
             todos.grant(state, required - OWNER_CAPABILITIES, [todo])
-        elif gate.cause == "absent_claimant":
-            todos.update(state, todo, todo._replace(claimed_by=None), now)
+        elif gate.cause == "absent_agent":
+            freed = todo._replace(claimed_by=None) if todo.claimed_by else todo._replace(excluded_agents=())
+            todos.update(state, todo, freed, now)
         elif gate.cause == "stuck":
             after = [other for other in todo.after if other not in todo.cancelled_after]
             todos.update(state, todo, todo._replace(after=after), now)

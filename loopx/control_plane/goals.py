@@ -1,7 +1,8 @@
 """A goal's life: pausing, closing, and what stands in the way of closing."""
 
+from loopx.control_plane import guard
 from loopx.control_plane.monitors import is_live
-from loopx.control_plane.records import MESSAGE, MONITOR
+from loopx.control_plane.records import MESSAGE, MONITOR, PLAN
 from loopx.control_plane.state import State
 from loopx.errors import LoopxError
 
@@ -32,6 +33,7 @@ def set_status(state: State, status: str, now: float) -> None:
     state.goal = goal._replace(status=status)
     state.news.pop("closed", None)
     if status == "closed":
+        guard.retire(state, PLAN)
         cost = f"; cost: ${totals.cost_usd:.2f}" if totals.cost_usd else ""
         state.news["closed"] = f"The goal is closed. Todos done: {totals.done}; turns: {totals.turns}{cost}."
     state.touch(now)

@@ -72,16 +72,16 @@ def progress(state: State, subject: str, evidence: str) -> None:
 def clear(state: State, subject: str, **fields: object) -> None:
     """Forget the stalls. The count of turns stays unless `fields` resets it: claims do not buy turns."""
     state.episode(subject).progress()
-    state.set_guard(subject, stalls=0, cancels=0, replans=0, failed_repairs=0, closed_until=0, **fields)
+    state.set_guard(subject, stalls=0, replans=0, failed_repairs=0, closed_until=0, **fields)
 
 
 def stall(state: State, subject: str, now: float, *, repair: bool = False) -> None:
     guard = state.guard(subject)
     state.add("stalls")
     if repair:
-        state.set_guard(subject, failed_repairs=guard.failed_repairs + 1, cancels=0)
+        state.set_guard(subject, failed_repairs=guard.failed_repairs + 1)
         return
-    state.set_guard(subject, stalls=guard.stalls + 1, cancels=0)
+    state.set_guard(subject, stalls=guard.stalls + 1)
     if guard.stalls and subject in state.todos:
         state.set_guard(subject, closed_until=now + FIRST_REST * 3 ** min(guard.stalls - 1, 5))
 

@@ -10,7 +10,7 @@ from loopx.control_plane.effect_program import SettlementIdentity
 from loopx.control_plane.gates import open_gates
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.interpreters.work_lane import propose_todo
-from loopx.control_plane.records import MESSAGE, MONITOR, PLAN, Gate, Message, Monitor, Todo
+from loopx.control_plane.records import PLAN, Gate, Goal, Message, Monitor, Todo
 from loopx.control_plane.state import State
 from loopx.control_plane.steps import Caller, next_effect
 from loopx.control_plane.values import cut, iso
@@ -67,7 +67,7 @@ ADVICE = {
 def packet(situation: Situation, verdict: Verdict, caller: Caller, begin: Sequence[str]) -> "Packet":
     """The fullest packet that fits. `begin` is a fresh turn id and the flags to open it with."""
     state, now = situation.state, situation.now
-    found = open_gates(state, now, caller.capabilities) if verdict.gate else state.gates
+    found = open_gates(state, now, caller.capabilities)
     gates = [verdict.gate] if verdict.gate else []
     gates += [gate for gate in found.values() if gate != verdict.gate]
     blocked = _blocked_by_capability(situation)
@@ -155,31 +155,33 @@ def _turn(state: State, caller: Caller) -> dict[str, str] | None:
 def _work(state: State, verdict: Verdict, caller: Caller, room: Room) -> dict[str, Any]:
     """What the turn is about."""
     subject = verdict.subject or PLAN
-    record: Todo | Message | Monitor | None
+    record = state.record_of(subject)
     work: dict[str, Any]
-    # Looked up in the archive too: the owner may close a subject while its turn is open.
-    if subject == PLAN:
-        record, lister = None, ["todo", "list"]
-        work = {"kind": "plan", "id": PLAN, "stuck": list(verdict.concerns[: room.items])}
-    elif subject.startswith(MESSAGE):
-        record, lister = state.messages.require(subject.removeprefix(MESSAGE)), ["inbox", "list"]
-        work = {"kind": "message", "id": record.message_id}
-    elif subject.startswith(MONITOR):
-        record, lister = state.monitors.require(subject.removeprefix(MONITOR)), ["monitor", "list"]
+    if isinstance(record, Todo):
+        lister, work = ["todo", "show", subject], {"todo_id": subject, "priority": record.priority}
+    elif isinstance(record, Message):
+        lister, work = ["inbox", "list"], {"kind": "message", "id": record.message_id}
+    elif isinstance(record, Monitor):
+        lister = ["monitor", "list"]
         work = {"kind": "monitor", "id": record.monitor_id, "last_result": cut(record.result, room.text)}
     else:
-        record, lister = state.todos.require(subject), ["todo", "show", subject]
-        verify = record.verify and cut(record.verify, room.text)
-        work = {"todo_id": subject, "priority": record.priority, "verify": verify}
+        lister, work = (
+            ["todo", "list"],
+            {"kind": "plan", "id": PLAN, "stuck": list(verdict.concerns[: room.items])},
+        )
+    if isinstance(checked := record or state.goal, Todo | Goal):
+        work["verify"] = checked.verify and cut(checked.verify, room.text)
     text = record.text if record else verdict.reason
     work["text"] = cut(text, room.task)
     if work["text"] != text:
         work |= {"text_bytes": len(text.encode()), "more": caller.command(*lister)}
+    answers = _answers(state, subject, caller.agent_id)
     work["gate_answers"] = [
         {"question": cut(question, room.text), "decision": decision, "text": cut(answer, room.task)}
-        | ({"more": caller.command("gate", "list", "--all")} if cut(answer, room.task) != answer else {})
-        for question, decision, answer in _answers(state, subject, caller.agent_id)[-room.items :]
+        for question, decision, answer in answers[-room.items :]
     ]
+    if [shown["text"] for shown in work["gate_answers"]] != [answer[2] for answer in answers]:
+        work |= {"gate_answers_total": len(answers), "more_answers": caller.command("gate", "list", "--all")}
     work["attempts"] = [
         {"outcome": outcome, "evidence": cut(evidence, room.text)}
         for outcome, evidence in state.guard(_episode_subject(verdict)).attempts[-room.items :]

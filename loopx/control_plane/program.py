@@ -42,13 +42,12 @@ def turn_steps(
         return [caller.spend(turn.turn_instance_id), caller.should_run()]
     if verdict.code == "turn_in_progress" and turn:
         name = turn.turn_instance_id
-        return [caller.begin_turn(name, kind="resume_turn"), WORK, caller.report(name, subject)]
+        resume = [] if verdict.concerns else [caller.begin_turn(name, kind="resume_turn"), WORK]
+        return [*resume, caller.report(name, subject)]
     if verdict.code in ("turn_settled", "todo_unavailable"):
         return [caller.should_run()]
     if verdict.code == "budget_exhausted":
         return [caller.raise_budget(quota.overruns(state, situation.now))]
     if verdict.code == "goal_paused":
-        if situation.goal.status == "paused":
-            return [caller.resume()]
-        return [EffectStep("resume_goal", "user", caller.command("goal", "set", "--compute", "1"))]
+        return [caller.resume(situation.goal)]
     return [caller.answer_gate(gate) for gate in gates] if verdict.gate else []

@@ -53,12 +53,12 @@ def overruns(state: State, now: float) -> list[Overrun]:
     turns = totals.turns + sum(state.expiry(turn) <= now for turn in state.turns.values())
     found = [
         Overrun(
-            flag, f"the budget of {limit:,} {unit} is used up ({used:,})", str(min(2 * used or 1, MAX_NUMBER))
+            flag, f"the {unit} budget is used up ({used:,} of {limit:,})", str(min(2 * used or 1, MAX_NUMBER))
         )
         for flag, unit, used, limit in (
-            ("--max-turns", "turns", turns, goal.max_turns),
-            ("--max-tokens", "tokens", totals.tokens, goal.max_tokens),
-            ("--max-cost-usd", "USD", totals.cost_usd, goal.max_cost_usd),
+            ("--max-turns", "turn", turns, goal.max_turns),
+            ("--max-tokens", "token", totals.tokens, goal.max_tokens),
+            ("--max-cost-usd", "dollar", totals.cost_usd, goal.max_cost_usd),
         )
         if limit is not None and used >= limit
     ]

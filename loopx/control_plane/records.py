@@ -102,6 +102,9 @@ class Turn(NamedTuple):
     worktree: str = ""
     codex_app: bool = False
     expires_at: float = 0  # set at writeback; until then the lease says
+    task_lease_until: float = 0
+    is_outdated: bool = False  # someone else has rewritten its todo
+    has_delivered: bool = False  # its agent completed a todo, so it is charged however it ends
     steps: Sequence[str] = ()  # the settlement steps committed so far: its receipts
     outcome: str | None = None
     report: str = ""  # fingerprint of the report that the writeback bound
@@ -112,6 +115,7 @@ class Turn(NamedTuple):
     cost_usd: float = 0
     created: Sequence[str] = ()  # ids of the successors or the gate
     stalled: bool = False
+    left_open: str | None = None  # why `done` did not close the todo
     observation: str | None = None  # what a monitor turn saw
     voided: bool = False
 

@@ -40,7 +40,6 @@ class GateAnswer(TypedDict):
     question: str
     decision: Literal["approved", "rejected", "answered"]
     text: str
-    more: NotRequired[str]
 
 
 class Attempt(TypedDict):
@@ -53,6 +52,8 @@ class Work(TypedDict):
     text_bytes: NotRequired[int]
     more: NotRequired[str]
     gate_answers: list[GateAnswer]
+    gate_answers_total: NotRequired[int]
+    more_answers: NotRequired[str]
     attempts: list[Attempt]
 
 
@@ -65,6 +66,7 @@ class SelectedTodo(Work):
 class Subject(Work):
     kind: Literal["plan", "message", "monitor"]
     id: str
+    verify: NotRequired[str | None]
     stuck: NotRequired[list[str]]
     last_result: NotRequired[str]
 
@@ -217,6 +219,7 @@ class Settlement(TypedDict):
     next_effect: NextEffect
     check: NotRequired[Check]
     stalled: NotRequired[str]
+    left_open: NotRequired[str]
     observation: NotRequired[str]
     error: NotRequired[Error]
     dry_run: NotRequired[bool]

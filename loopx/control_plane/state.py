@@ -208,6 +208,9 @@ class State:
             return self.monitors.get(subject.removeprefix(MONITOR))
         return self.todos.get(subject)
 
+    def is_gated(self, subject: str) -> bool:
+        return any(subject in gate.blocks for gate in self.gates.values())
+
     def is_open(self, subject: str) -> bool:
         return subject == PLAN or self.record_of(subject) is not None
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from loopx.control_plane.effect_program import EffectStep
 from loopx.control_plane.quota import Overrun
-from loopx.control_plane.records import MONITOR, OWNER_CAPABILITIES, Gate
+from loopx.control_plane.records import MONITOR, OWNER_CAPABILITIES, Gate, Goal
 
 WORK = EffectStep("work", "agent", on_failure="settle")
 
@@ -84,5 +84,6 @@ class Caller(NamedTuple):
         flags = (word for overrun in overruns for word in (overrun.flag, overrun.raised))
         return EffectStep("raise_budget", "user", self.command("goal", "set", *flags))
 
-    def resume(self) -> EffectStep:
-        return EffectStep("resume_goal", "user", self.command("goal", "resume"))
+    def resume(self, goal: Goal) -> EffectStep:
+        words = ["resume"] if goal.compute else ["set", "--compute", "1"]
+        return EffectStep("resume_goal", "user", self.command("goal", *words))

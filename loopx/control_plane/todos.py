@@ -138,10 +138,10 @@ def close(state: State, todo: Todo, status: str, evidence: str, now: float) -> N
     if (lease := state.leases.get(name)) and lease.turn_instance_id is None:
         del state.leases[name]
     guard.retire(state, name)
+    guard.retire(state, PLAN)
     if status == "done":
         grant(state, set(todo.target_capabilities) - OWNER_CAPABILITIES)
         guard.next_episode(state, name)
-        guard.retire(state, PLAN)
         state.set_totals(stalls=0)
     else:
         _relink_dependants(state, name)

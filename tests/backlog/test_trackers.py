@@ -200,3 +200,8 @@ def test_the_original_loopx():
 def test_the_originals_waiting_todos_are_gated(fields):
     backlog = read(f"- [ ] Later\n  <!-- loopx:todo todo_id=a {fields} -->".encode(), "copy.md")
     assert blocks(backlog) == {"hold-a": {"a"}}
+
+
+def test_a_beads_backup_writes_booleans_as_numbers():
+    rows = b'{"id":"b-1","title":"Real","is_template":0}\n{"id":"b-2","title":"Mould","is_template":1}\n'
+    assert [todo.text for todo in read(rows, "issues.jsonl").todos] == ["Real"]

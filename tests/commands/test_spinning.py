@@ -186,3 +186,24 @@ def test_two_done_and_one_cancelled_can_close(world):
     world("todo cancel todo-3")
     world.turn()
     assert world.turn("done", "--no-follow-up")["goal_status"] == "closed"
+
+
+def test_waiting_for_a_time_already_past_is_a_stall(world):
+    world.add("Hard")
+    run_until_owner(world, "blocked --retry-at 2020-01-01T00:00Z")
+    assert world.used()["turns"] == 6
+
+
+def test_declared_progress_does_not_make_cancelling_endless(world):
+    world.add("Hard")
+    claims = iter(range(999))
+    run_until_owner(world, lambda: world(f"episode progress {next(claims)}") and "cancelled")
+
+
+def test_planning_work_and_dropping_it_reaches_the_owner(world):
+    for number in range(1, 16):
+        world.turn("done", "--next-todo Busywork")
+        world.begin()
+        world(f"todo cancel todo-{number}")
+        world("settle --outcome no-progress")
+    assert world.ask()["reason_code"] == "goal_gated"

@@ -213,3 +213,84 @@ def test_a_dry_run_previews_and_changes_nothing(world):
     assert world("todo add More --dry-run")["added"]
     assert world.files() == before
     assert world.ask()["reason_code"] == "turn_in_progress"
+
+
+def test_a_successor_with_the_same_text_is_a_new_todo(world):
+    world.add("Fix the next test")
+    assert world.turn("done", "--next-todo 'Fix the next test'")["created"] == ["todo-2"]
+    assert world("todo list")["total"] == 1
+
+
+def test_a_turn_that_completed_work_is_charged_even_if_cancelled(world):
+    world.add("Work")
+    world.begin("--agent-id a")
+    world("todo complete todo-1 --agent-id a")
+    assert world("settle --outcome cancelled --agent-id a")["spent_slots"] == world.used()["turns"] == 1
+
+
+@pytest.mark.parametrize(
+    "event", ["todo cancel todo-1", "gate ask Stop? --global", "gate ask Stop? --blocks todo-1", None]
+)
+def test_a_turn_that_cannot_go_on_is_only_offered_its_settle(world, event):
+    world.add("Drop the table")
+    world.ask("--turn-instance-id T")
+    world(event) if event else world.wait(days=19)
+    packet = world.ask("--turn-instance-id T")
+    assert (packet["should_run"], packet.kinds[-1], "work" in packet.kinds) == (False, "settle", False)
+    world(packet.step("settle")["command"], "--outcome", "cancelled")
+
+
+@pytest.mark.parametrize(
+    ("options", "event", "status"),
+    [
+        ("", "todo update todo-1 --text Postgres", "open"),
+        ("", "gate ask May? --blocks todo-1", "open"),
+        ("", "todo update todo-1 --text Postgres --agent-id default", "done"),
+        ("", "todo update todo-1 --priority P0", "done"),
+        ("--verify true", "todo update todo-1 --text Postgres", "done"),
+    ],
+)
+def test_done_speaks_of_the_todo_as_the_turn_found_it(world, options, event, status):
+    world.add("MySQL", options)
+    world.begin()
+    world(event)
+    assert ("left_open" in world("settle --outcome done")) == (status == "open")
+    assert world("todo show todo-1")["todo"]["status"] == status
+
+
+def test_a_question_outlives_its_todo(world):
+    world.add("Work")
+    world.begin()
+    world("todo complete todo-1")
+    world("settle --outcome blocked --question Publish?")
+    assert world.ask()["reason"] == "Publish?"
+
+
+def test_a_forgotten_turn_on_closed_work_is_charged_in_the_end(world):
+    world.add("Work")
+    world.begin("--agent-id gone")
+    world("refresh-state --outcome done --agent-id gone")
+    world.wait(days=2)
+    world.turn("done", "--no-follow-up")
+    (goal,) = world("status")["goals"]
+    assert (goal["used"]["turns"], goal["signals"], goal["recent_outcomes"]) == (2, [], "dd")
+
+
+def test_a_replan_sees_why_the_goal_could_not_close(world):
+    world("goal set --verify 'echo no docs yet; false'")
+    world.begin()
+    world.attempt("settle --outcome done --no-follow-up")
+    subject = world.ask()["subject"]
+    assert (subject["verify"], subject["attempts"][-1]["evidence"]) == (
+        "echo no docs yet; false",
+        "no docs yet\n",
+    )
+
+
+def test_a_task_lease_outlasts_a_turn_under_it(world):
+    world.add("Work")
+    world("task-lease acquire todo-1 --agent-id alice --ttl 8h")
+    world.turn("progress", agent="alice")
+    assert not world.ask("--agent-id bob")["should_run"]
+    world("task-lease release todo-1 --agent-id alice")
+    assert world.ask("--agent-id bob")["should_run"]

@@ -250,6 +250,13 @@ OWNER_ONLY = [
     "quota cooldown --until none",
     "goal resume",
     "goal reopen",
+    "goal create Mine --max-turns none",
+    "inbox send Deploy",
+    "todo update guarded --clear required-capability",
+    "todo update guarded --target-capability credentials",
+    "todo update guarded --clear claimed-by",
+    "todo complete guarded",
+    "todo cancel guarded",
     "goal close",
     "todo reopen todo-2",
     "monitor add X --probe true",
@@ -265,7 +272,8 @@ def test_authority(world, line):
     world.add("Checked", "--verify true"), world.add("Old")
     world("todo complete todo-2")
     world.ask("--turn-instance-id T")
-    world("gate ask May? --blocks todo-1")
+    world.add("Deploy", "--todo-id guarded --required-capability credentials --claimed-by peer")
+    world("gate ask May? --blocks todo-1 --blocks guarded")
     world("quota cooldown --until", world.later(hours=1))
     world("bind-agent-thread --thread-id thread")
     before = world.files()
@@ -281,3 +289,40 @@ def test_an_agent_may_lower_a_budget_and_plan(world):
     world("goal set --max-turns 5 --max-cost-usd 1", **INSIDE_DRIVER)
     world("todo add Work --verify true", **INSIDE_DRIVER)
     assert world("todo show todo-1")["todo"]["verify_by_agent"]
+
+
+def test_no_answer_is_lost_to_a_long_list_or_an_abandoned_turn(world):
+    world.add("Work")
+    for number in range(5):
+        world("gate answer --text", f"Rule {number}", world(f"gate ask Q{number} --global")["gate_id"])
+    world.begin()
+    world.wait(hours=1)
+    todo = world.begin()["selected_todo"]
+    assert (todo["gate_answers_total"], todo["gate_answers"][-1]["text"]) == (5, "Rule 4")
+    assert {gate["text"] for gate in world(todo["more_answers"])["gates"]} == {f"Rule {n}" for n in range(5)}
+
+
+def test_loopxs_own_gates_reach_the_owner_while_other_work_runs(world):
+    world.add("Work")
+    world.add("Deploy", "--required-capability credentials")
+    assert world("notify", **INSIDE_DRIVER)["delivered"] == 1
+    assert world(world.ask().step("notify")["command"])["delivered"] == 1
+    assert "notify" not in world.ask().kinds
+
+
+def test_a_claimant_that_keeps_asking_is_not_absent(world):
+    first = world.add("First", f"--not-before {world.later(days=9)}")
+    world.add("Second", f"--claimed-by alice --after {first}")
+    for _ in range(12):
+        world.wait(hours=6)
+        world.begin("--agent-id alice")
+    world(f"todo complete {first}")
+    assert world.ask("--agent-id bob")["reason_code"] == "work_waiting"
+
+
+def test_work_that_excludes_the_only_agent_goes_to_the_owner(world):
+    world.add("Review", "--excluded-agent default")
+    assert world.begin()["reason_code"] == "work_waiting"
+    world.wait(days=1)
+    world(world.begin().step("answer_gate")["command"], "--approve")
+    assert world.ask()["should_run"]

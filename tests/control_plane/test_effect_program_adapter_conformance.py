@@ -127,7 +127,7 @@ def test_the_oracle_catches_a_mutant_that_goes_on_after_a_failure(world, monkeyp
 
     adapter = adapter_type(world)
     monkeypatch.setattr(SettlementResult, "bind", heedless)
-    with fault(world, WRITE, "refuses"):
+    with fault(world, "quota_spend", "refuses"):
         assert "short circuit" in broken_laws(adapter.trace())
 
 

@@ -167,6 +167,7 @@ def test_turns_use_the_same_leases(team):
     assert (lease["turn_instance_id"], lease["write_scopes"]) == ("t1", ["src"])
     assert world.begin("--agent-id alice --turn-instance-id t1")["turn"]["expires_at"] == world.later(hours=3)
     world("settle --agent-id alice --outcome progress --evidence half")
+    team.alice("release a")
     assert team.bob("acquire a --write-scope src")["held"]
 
 

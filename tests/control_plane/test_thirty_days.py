@@ -1,4 +1,4 @@
-"""A simulated month: honest, failing, lying and vanishing agents, clock jumps, and an owner who answers late."""
+"""A simulated month: honest, failing, lying and vanishing agents, clock jumps, and a slow owner."""
 
 import os
 import random

@@ -2,6 +2,8 @@
 
 from loopx.control_plane import quota as ledger
 from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.interpreters.work_lane import wide_gates
+from loopx.control_plane.records import Turn
 from loopx.control_plane.values import iso
 from loopx.control_plane.verdict import Verdict
 
@@ -25,10 +27,26 @@ def recovery(situation: Situation) -> Verdict | None:
     name = turn.turn_instance_id
     if turn.steps:
         return Verdict("settlement_unfinished", f"turn {name} is written back but not spent", turn.subject)
+    if why := _why_not_go_on(situation, turn):
+        return Verdict(
+            "turn_in_progress", f"turn {name} can only be settled: {why}", turn.subject, concerns=[why]
+        )
     if name == request.turn_instance_id:
         return Verdict(turn.reason_code, turn.reason, turn.subject, concerns=turn.concerns)
-    until = state.expiry(turn)
-    return Verdict("turn_in_progress", f"this agent's turn {name} is still open", turn.subject, until)
+    return Verdict(
+        "turn_in_progress", f"this agent's turn {name} is still open", turn.subject, state.expiry(turn)
+    )
+
+
+def _why_not_go_on(situation: Situation, turn: Turn) -> str | None:
+    if situation.state.expiry(turn) <= situation.now:
+        return "its lease has expired"
+    if not situation.state.is_open(turn.subject):
+        return f"{turn.subject} is closed"
+    gated = turn.subject in situation.gates_by_subject
+    if gated or (turn.reason_code != "inbox_message" and any(wide_gates(situation))):
+        return "a gate blocks its work"
+    return None
 
 
 def quota(situation: Situation) -> Verdict | None:

@@ -4,8 +4,10 @@ from functools import cached_property
 
 from loopx.control_plane.records import ASSUMED_CAPABILITIES, Gate, Todo
 from loopx.control_plane.state import State
-from loopx.control_plane.values import fingerprint
+from loopx.control_plane.values import DAY, fingerprint
 from loopx.control_plane.verdict import Request, Verdict
+
+ABSENT_AFTER = DAY
 
 
 class Situation:
@@ -31,6 +33,16 @@ class Situation:
     def missing(self, todo: Todo) -> list[str]:
         has = self.capabilities.union(todo.target_capabilities, todo.granted_capabilities)
         return [name for name in todo.required_capabilities if name not in has]
+
+    def deserted_at(self, todo: Todo) -> float:
+        """When every agent that may take a todo will have been away for too long."""
+        if todo.claimed_by:
+            seen = [self.state.agent(todo.claimed_by).seen_at]
+        else:
+            seen = [
+                agent.seen_at for name, agent in self.state.agents.items() if name not in todo.excluded_agents
+            ]
+        return max(todo.claimed_at or todo.created_at, todo.not_before or 0, *seen) + ABSENT_AFTER
 
     def ask_owner(self, cause: str, subject: str, question: str) -> Verdict:
         """A gate of loopx's own. It follows from the state, so even a bare read can name it."""

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from loopx.control_plane import leases
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.records import MESSAGE, MONITOR, PLAN, Gate, Monitor, Todo
-from loopx.control_plane.values import DAY, iso
+from loopx.control_plane.values import iso
 from loopx.control_plane.verdict import Verdict
-
-ABSENT_AFTER = DAY
 
 
 def work_lane(situation: Situation) -> Iterator[Verdict]:
@@ -79,21 +77,24 @@ def propose_todo(situation: Situation, todo: Todo) -> Verdict:
         return Verdict("work_waiting", f"{name} waits for {', '.join(waits_for[:5])}", name)
     if todo.not_before and todo.not_before > situation.now:
         return Verdict("work_waiting", f"{name} waits until {iso(todo.not_before)}", name, todo.not_before)
-    if agent_id in todo.excluded_agents:
-        return Verdict("work_waiting", f"{name} is for an agent other than {agent_id}", name)
-    if todo.claimed_by and agent_id not in (None, todo.claimed_by):
-        return claim(situation, todo)
+    if agent_id in todo.excluded_agents or (todo.claimed_by and agent_id not in (None, todo.claimed_by)):
+        return for_others(situation, todo)
     return Verdict("todo_runnable", f"{name} is the best runnable todo", name)
 
 
-def claim(situation: Situation, todo: Todo) -> Verdict:
-    """How a claimed todo looks to everyone but its claimant."""
-    name, claimant = todo.todo_id, todo.claimed_by or ""
-    absent_at = max(todo.claimed_at or 0, situation.state.agent(claimant).seen_at) + ABSENT_AFTER
-    if situation.now < absent_at:
-        return Verdict("work_waiting", f"{name} is claimed by {claimant}", name, absent_at)
-    question = f"{name} is claimed by {claimant}, absent for over a day. Release it to other agents?"
-    return situation.ask_owner("absent_claimant", name, question)
+def for_others(situation: Situation, todo: Todo) -> Verdict:
+    """How a todo looks to the agents that its claim or exclusions keep out."""
+    name, until = todo.todo_id, situation.deserted_at(todo)
+    whose = (
+        f"is claimed by {todo.claimed_by}"
+        if todo.claimed_by
+        else f"excludes {', '.join(todo.excluded_agents[:5])}"
+    )
+    if situation.now < until:
+        return Verdict("work_waiting", f"{name} {whose}", name, until)
+    question = f"{name} {whose}, and nobody who may take it has come for a day."
+    question += " Free it (approve), or cancel it (reject)?"
+    return situation.ask_owner("absent_agent", name, question)
 
 
 def _propose_monitor(situation: Situation, monitor: Monitor) -> Verdict | None:
