@@ -16,8 +16,8 @@ from loopx.commands.options import Capabilities, Host, Ttl
 from loopx.commands.signature import command
 from loopx.control_plane import values
 from loopx.control_plane.leases import DEFAULT_TTL
+from loopx.control_plane.outcomes import Report
 from loopx.control_plane.records import Turn
-from loopx.control_plane.turns import Report
 from loopx.errors import LoopxError, usage
 from loopx.hosts.adapters import ADAPTERS
 from loopx.hosts.driven_turn import AgentSpec, DrivenTurn
