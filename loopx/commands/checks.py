@@ -41,12 +41,11 @@ def require(
     """Run a todo's or the goal's check, if it has one. A failure is recorded, then raised."""
     if not owner.verify or ctx.dry_run:
         return None
-    if isinstance(owner, Todo) and owner.verify_by_agent and ctx.via != "call":
-        # The driver and the MCP server stand outside the agent's sandbox.
+    if isinstance(owner, Todo) and owner.verify_by_agent and not ctx.runs_agents_checks:
         raise LoopxError(
             "permission_denied",
             f"an agent wrote the check of {owner.todo_id}, so it runs only from an agent's own shell",
-            "Report with the loopx command instead.",
+            "Report from a shell of your own, or settle as blocked and ask the owner.",
         )
     check = run(owner.verify, root, ctx.peek())
     seen(check)

@@ -60,6 +60,8 @@ class Context:
         self.named_agent = _setting(agent_id, "--agent-id", "LOOPX_AGENT_ID", values.identifier)
         self.explicit_agent = agent_id
         self.driver_turn = None if via == "driver" else _setting(None, "", "LOOPX_TURN_ID", values.foreign_id)
+        # The driver and the MCP server stand outside an agent's sandbox, and some hosts allow it no shell.
+        self.runs_agents_checks = via == "call" and not os.environ.get("LOOPX_OWNER_CHECKS_ONLY")
         self.store_url = os.environ.get("LOOPX_STORE", "") if store_url is None else store_url
         moment = _setting(now, "now", "LOOPX_NOW", values.instant)
         self.fixed_time = values.instant(moment) if moment else None

@@ -76,8 +76,8 @@ def _needs_grant(todo: Todo) -> set[str]:
 
 
 def _author_of_check(ctx: Context, state: State) -> dict[str, bool]:
-    if ctx.via == "mcp":  # the server would run it outside whatever confines the agent
-        ctx.require_owner("add a check over MCP", state)
+    if not ctx.runs_agents_checks:
+        ctx.require_owner("add a check from here", state)
     return {"verify_by_agent": ctx.is_agent(state)}
 
 

@@ -140,6 +140,8 @@ def _read_gemini(objects: list[dict[str, Any]]) -> Reading | None:
     return Reading(tokens, None, text, _trouble(error.get("code"), text, worked=worked) if error else None)
 
 
+# For a host that may call loopx and nothing else: a check of the agent's own would be a way round that.
+NO_SHELL = {"LOOPX_OWNER_CHECKS_ONLY": "1"}
 ADAPTERS = {
     # Left alone, Claude Code retries a 429 or a bad key for three minutes.
     "claude": Adapter(
@@ -147,7 +149,7 @@ ADAPTERS = {
         _read_claude,
         "@anthropic-ai/claude-code",
         "Run `claude` and log in, or set ANTHROPIC_API_KEY.",
-        environment={"CLAUDE_CODE_MAX_RETRIES": "2"},
+        environment={"CLAUDE_CODE_MAX_RETRIES": "2", **NO_SHELL},
     ),
     "codex": Adapter(
         _codex_arguments,
@@ -162,6 +164,7 @@ ADAPTERS = {
         _read_gemini,
         "@google/gemini-cli",
         "Run `gemini` and log in, or set GEMINI_API_KEY.",
+        environment=NO_SHELL,
     ),
 }
 

@@ -18,6 +18,7 @@ Payload = Mapping[str, Any]
 MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
 CONTINUATIONS = 3  # Stop is refused this often without a settled turn; then the agent is let go
 CLOSED_FOR_CALLS = 10  # a flagged action may be tried again after this many others
+UNSETTLED = ("settlement_unfinished", "turn_in_progress")
 PROJECT_VARIABLES = {"claude": "CLAUDE_PROJECT_DIR", "gemini": "GEMINI_PROJECT_DIR"}
 
 
@@ -121,7 +122,7 @@ def _start(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
 
 def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
     packet = _packet(ctx, thread)
-    if not packet["should_run"] and packet["reason_code"] != "settlement_unfinished":
+    if not packet["should_run"] and packet["reason_code"] not in UNSETTLED:
         return {}
     with ctx.write() as tx:
         thread, last_turn = tx.state.threads[payload["session_id"]], tx.state.agent(thread.agent_id).last_turn

@@ -65,6 +65,8 @@ def _context(packet: Mapping[str, Any], whole_text: str | None) -> Iterator[str]
             yield _fenced("The last result", work["last_result"])
         for answer in work["gate_answers"]:
             yield _fenced(f"The owner {answer['decision']}", f"{answer['question']}\n-> {answer['text']}")
+        if work.get("more_answers"):
+            yield f"The owner said more than fits here. Read it first: {work['more_answers']}"
         if work["attempts"]:
             yield _fenced(
                 "Earlier turns", "\n".join(f"{one['outcome']}: {one['evidence']}" for one in work["attempts"])

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from loopx.hosts.adapters import ADAPTERS
+
 INSIDE_DRIVER = {"LOOPX_TURN_ID": "T"}
 
 
@@ -326,3 +328,13 @@ def test_work_that_excludes_the_only_agent_goes_to_the_owner(world):
     world.wait(days=1)
     world(world.begin().step("answer_gate")["command"], "--approve")
     assert world.ask()["should_run"]
+
+
+def test_an_agent_with_no_shell_cannot_use_a_check_as_one(world):
+    confined = {**INSIDE_DRIVER, **ADAPTERS["claude"].environment}
+    assert world.attempt("todo add X --verify 'touch ran'", **confined).code == "permission_denied"
+    (world.project / "PLAN.md").write_text("- [ ] X verify: `touch ran`")
+    world("todo import PLAN.md", **confined)
+    world.ask("--turn-instance-id T")
+    assert world.attempt("settle --outcome done", **confined).code == "permission_denied"
+    assert not (world.project / "ran").exists()

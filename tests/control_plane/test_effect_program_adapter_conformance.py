@@ -119,13 +119,14 @@ def test_the_oracle_catches_a_mutant_that_loses_a_failure(world, monkeypatch, ad
         assert broken_laws(adapter.trace()) == {"failure kept"}
 
 
-@pytest.mark.parametrize("adapter_type", [Commands, Driver])
-def test_the_oracle_catches_a_mutant_that_goes_on_after_a_failure(world, monkeypatch, adapter_type):
+def test_the_oracle_catches_a_mutant_that_goes_on_after_a_failure(world, monkeypatch):
+    """On the commands only: in the other adapters, no later effect gets past a broken `bind`."""
+
     def heedless(self, step):
         result = step(self.value)
         return SettlementResult(result.value, self.receipts + result.receipts, self.failure or result.failure)
 
-    adapter = adapter_type(world)
+    adapter = Commands(world)
     monkeypatch.setattr(SettlementResult, "bind", heedless)
     with fault(world, "quota_spend", "refuses"):
         assert "short circuit" in broken_laws(adapter.trace())

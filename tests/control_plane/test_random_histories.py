@@ -122,8 +122,13 @@ class Goal(RuleBasedStateMachine):
         subject = packet["turn"]["effect_id"].split(":")[2]
         assert all(turn["subject"] != subject and turn["agent"] != agent for turn in self.live())
         self.turns[packet["turn"]["turn_instance_id"]] = {
-            "agent": agent, "subject": subject, "start": now, "expiry": now + timedelta(minutes=45),
-            "open": True, "counted": True, "spent": True,
+            "agent": agent,
+            "subject": subject,
+            "start": now,
+            "expiry": now + timedelta(minutes=45),
+            "open": True,
+            "counted": True,
+            "spent": True,
         }
         assert sum(turn["counted"] for turn in self.turns.values()) <= self.max_turns
         in_window = [turn for turn in self.turns.values() if turn["start"] > now - timedelta(hours=1)]
