@@ -108,7 +108,8 @@ def _explanation(situation: Situation, todo_id: str | None) -> Result:
             answer = layer(situation)
             did = f"answered: {answer.reason}" if answer else "passed"
         layers.append({"layer": layer.__name__, "saw": seen[layer.__name__], "did": did})
-    trails = [] if answer else [_trail(situation, proposal) for proposal in work_lane(situation)]
+    ready = filter(situation.is_ready, sorted(situation.state.todos.values()))
+    trails = [] if answer else [_trail(situation, proposal) for proposal in work_lane(situation, ready)]
     did = "not reached" if answer else f"proposed {len(trails)} verdicts"
     layers.append({"layer": "work_lane", "saw": seen["work_lane"], "did": did})
     for index, rewriter in enumerate(interpreters.REWRITING_LAYERS):

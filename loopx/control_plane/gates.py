@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from loopx.control_plane import goals, guard, monitors, todos
-from loopx.control_plane.interpreters import candidates
+from loopx.control_plane.interpreters import rewrite
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.interpreters.work_lane import for_others
+from loopx.control_plane.interpreters.work_lane import for_others, work_lane
 from loopx.control_plane.records import OWNER_CAPABILITIES, PLAN, Gate, Message, Monitor, Todo
 from loopx.control_plane.state import State
 from loopx.control_plane.values import cut
@@ -48,8 +48,8 @@ def open_gates(state: State, now: float, capabilities: Sequence[str] = ()) -> di
     # An agent with every capability gets past the capability gate, and meets the guard's gates.
     for held in dict.fromkeys([frozenset(capabilities), frozenset(required.union(capabilities))]):
         situation = Situation(state, Request(None, sorted(held)), now)
-        situation.todos = suspects
-        for verdict in candidates(situation):
+        for proposal in work_lane(situation, filter(owner.is_ready, suspects)):
+            verdict = rewrite(situation, proposal)
             todo = state.todos.get(verdict.subject or "") if verdict.code != "work_waiting" else None
             reserved = (
                 for_others(owner, todo) if todo and (todo.claimed_by or todo.excluded_agents) else verdict

@@ -9,7 +9,6 @@ from loopx.control_plane import guard, notices, program, quota, scheduler
 from loopx.control_plane.effect_program import SettlementIdentity
 from loopx.control_plane.gates import open_gates
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.interpreters.work_lane import propose_todo
 from loopx.control_plane.records import PLAN, Gate, Goal, Message, Monitor, Todo
 from loopx.control_plane.state import State
 from loopx.control_plane.steps import Caller, next_effect
@@ -219,15 +218,13 @@ def episode_facts(state: State, subject: str, room: Room = ROOMS[0]) -> dict[str
 
 
 def _blocked_by_capability(situation: Situation) -> list[Todo]:
-    """The todos that would be runnable if the agent had every capability."""
-    lacking = (
-        todo
-        for todo in situation.state.todos.values()
-        if todo.required_capabilities
-        and situation.open_ids.isdisjoint(todo.after)
-        and situation.missing(todo)
+    covers = situation.capabilities.issuperset
+    needy = (
+        t
+        for t in situation.state.todos.values()
+        if t.required_capabilities and not covers(t.required_capabilities)
     )
-    return sorted(todo for todo in lacking if propose_todo(situation, todo).code == "todo_runnable")
+    return sorted(todo for todo in needy if situation.is_ready(todo) and situation.missing(todo))
 
 
 def _capability_gate(

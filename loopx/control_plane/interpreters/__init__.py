@@ -4,8 +4,6 @@ The first three layers may answer for the whole goal. Failing that, the work lan
 for each piece of open work, the last two layers may rewrite each, and the first row of the table wins.
 """
 
-from collections.abc import Iterator
-
 from loopx.control_plane.interpreters.capability_gate import capability_gate
 from loopx.control_plane.interpreters.episode_guard import episode_guard
 from loopx.control_plane.interpreters.goal_layers import lifecycle, quota, recovery
@@ -32,14 +30,11 @@ def rewrite(situation: Situation, verdict: Verdict) -> Verdict:
     return verdict
 
 
-def candidates(situation: Situation) -> Iterator[Verdict]:
-    return (rewrite(situation, verdict) for verdict in work_lane(situation))
-
-
 def choose_work(situation: Situation) -> Verdict:
     wanted = situation.request.todo_id
     seen = []
-    for verdict in candidates(situation):
+    for proposal in work_lane(situation):
+        verdict = rewrite(situation, proposal)
         # The lane proposes in the table's order, so nothing later can beat one of the top rows.
         if RANK[verdict.code] <= RANK["todo_runnable"]:
             if verdict.code == "todo_runnable" and wanted not in (None, verdict.subject):

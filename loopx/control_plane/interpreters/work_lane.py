@@ -1,6 +1,6 @@
 """The work lane: a verdict for each piece of open work, from gates, times, claims and leases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from loopx.control_plane import leases
 from loopx.control_plane.interpreters.situation import Situation
@@ -9,7 +9,8 @@ from loopx.control_plane.values import iso
 from loopx.control_plane.verdict import Verdict
 
 
-def work_lane(situation: Situation) -> Iterator[Verdict]:
+def work_lane(situation: Situation, todos: Iterable[Todo] | None = None) -> Iterator[Verdict]:
+    """In the table's order. With `todos`, it looks at each of those and no other todo."""
     state = situation.state
     for message in sorted(state.messages.values()):
         subject = MESSAGE + message.message_id
@@ -23,11 +24,9 @@ def work_lane(situation: Situation) -> Iterator[Verdict]:
     monitors_first = state.totals.last_action != "monitor_due"
     if monitors_first:
         yield from monitors
-    open_ids = situation.open_ids
-    for todo in situation.todos:
-        # A todo behind an open one needs no verdict: some prerequisite's speaks for it.
-        if todo.cancelled_after or open_ids.isdisjoint(todo.after):
-            yield propose_todo(situation, todo)
+    yield from (
+        propose_todo(situation, todo) for todo in (situation.todos_to_judge() if todos is None else todos)
+    )
     if not monitors_first:
         yield from monitors
 
