@@ -26,16 +26,14 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    ("page", "language"),
-    [(page, language) for page in PAGES for language in ("sh", "python") if blocks(page, language)],
-    ids=lambda value: getattr(value, "name", value),
+    "page",
+    [page for page in PAGES if blocks(page, "sh") or blocks(page, "python")],
+    ids=lambda page: page.name,
 )
-def test_examples_run(page, language, tmp_path):
-    runner = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
-    done = subprocess.run(
-        [*runner, blocks(page, language)], cwd=tmp_path, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+def test_examples_run(page, tmp_path):
+    for argv in (["bash", "-ec", blocks(page, "sh")], [sys.executable, "-c", blocks(page, "python")]):
+        done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 
 
 @pytest.mark.parametrize(

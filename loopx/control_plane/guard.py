@@ -9,6 +9,7 @@ from loopx.episode.episode import CALL, WRITE
 GOAL_CONTEXT = "goal"  # the long memory's context for what settlement learns
 FIRST_REST = 5 * MINUTE
 CANCELS_PER_STALL = 3
+WORST_REPEATS = 10
 FADED = 0.01
 KEPT_ATTEMPTS, KEPT_EVIDENCE, KEPT_LESSONS = 3, 40, 100
 UNCOUNTED_KINDS = (CALL, WRITE, "turn", "place")  # these recur honestly, or have a detector of their own
@@ -22,12 +23,12 @@ def signals(state: State, subject: str) -> list[Signal]:
     episode, guard = state.episode(subject), state.guard(subject)
     repeats = [
         (count, kind, key)
-        for kind, key, count in episode.counts()
-        if count >= state.goal.repeat_limit and kind not in UNCOUNTED_KINDS
+        for kind, key, count in episode.counts(at_least=state.goal.repeat_limit)
+        if kind not in UNCOUNTED_KINDS
     ]
     found = [
         Signal("revisits" if kind == "state" else "repeated", f"{count} times without progress: {key}", [key])
-        for count, kind, key in sorted(repeats, reverse=True)
+        for count, kind, key in sorted(repeats, reverse=True)[:WORST_REPEATS]
     ]
     if places := sorted(episode.ping_pong() or episode.ping_pong("act")):
         found.append(Signal("ping_pong", f"Going back and forth between {places[0]} and {places[1]}", places))

@@ -5,7 +5,7 @@ lives in a dict; in a goal the same code writes to a journalled table, so a note
 however long the episode is.
 """
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from itertools import groupby
 from typing import Any, Literal, Self
 
@@ -71,10 +71,11 @@ class EpisodeView:
         events = [event for event in self.recent if kind in (None, event[1])]
         return events[max(0, len(events) - k) :]
 
-    def counts(self, since: Since = "progress") -> Iterator[tuple[str, str, int]]:
-        """Every (kind, key, count) that is above zero."""
+    def counts(self, since: Since = "progress", at_least: int = 1) -> Iterator[tuple[str, str, int]]:
+        """Every (kind, key, count) whose count is `at_least` that."""
+        read = self._reader(since)
         for name, row in self._rows.items():
-            if name.startswith("count:") and (count := self._count(row, since)):
+            if name.startswith("count:") and (count := read(row)) >= at_least:
                 event = name.split(":", 2)[2]
                 yield event[: row[0]], event[row[0] :], count
 
@@ -83,7 +84,7 @@ class EpisodeView:
         if key is None:
             return sum(count for other, _, count in self.counts(since) if other == kind)
         row = self._rows.get(_count_row(kind, key_text(key)))
-        return self._count(row, since) if row else 0
+        return self._reader(since)(row) if row else 0
 
     def seen(self, kind: str, key: object, since: Since = "progress") -> bool:
         return self.count(kind, key, since) > 0
@@ -140,12 +141,13 @@ class EpisodeView:
             snapshot["calls"] = [list(call) for call in calls]
         return snapshot
 
-    def _count(self, row: list[int], since: Since) -> int:
+    def _reader(self, since: Since) -> Callable[[list[int]], int]:
+        """Reads a count from its row: the kind's length, the total, the count since a mark, and that mark."""
         if since not in ("progress", "total"):
             raise ValueError(f"since is 'progress' or 'total', not {since!r}")
         # A count remembers the progress mark it belongs to, so progress resets them all at once.
-        _, total, fresh, start = row
-        return total if since == "total" else fresh if start == self._rows.get("start", 0) else 0
+        start = self._rows.get("start", 0)
+        return lambda row: row[1] if since == "total" else row[2] if row[3] == start else 0
 
     def _nested_counts(self, since: Since) -> dict[str, dict[str, int]]:
         nested: dict[str, dict[str, int]] = {}
@@ -214,7 +216,7 @@ class Episode(EpisodeView):
         self._rows[name] = [
             len(kind),
             row[1] + 1,
-            self._count(row, "progress") + 1,
+            self._reader("progress")(row) + 1,
             self._rows.get("start", 0),
         ]
 
