@@ -31,12 +31,9 @@ parser.add_argument(
 parser.add_argument("--runs", type=int, default=11, help="runs of each measurement")
 parser.add_argument("--keep", type=Path, help="keep the built states in this folder, and reuse them")
 parser.add_argument(
-    "--peer",
-    nargs="?",
-    const="",
-    metavar="PROGRAM",
-    help="also run the original LoopX: this program, or else 2.1.1 from PyPI. It needs Node 22.22+",
+    "--peer", action="store_true", help="also run the original LoopX, which needs Node 22.22+"
 )
+parser.add_argument("--peer-program", help="its `loopx`; by default 2.1.1 is installed from PyPI")
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")
@@ -46,7 +43,7 @@ timing.RUNS = options.runs
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
 with tempfile.TemporaryDirectory(prefix="loopx-bench-") as folder:
     states = States(Path(folder), options.keep, 100_000 if options.full else 5_000)
-    if options.peer is not None:
-        peer.compare(states, options.peer)
-    for name in options.sections or ([] if options.peer is not None else SECTIONS):
+    if options.peer or options.peer_program:
+        peer.compare(states, options.peer_program)
+    for name in options.sections or SECTIONS:
         SECTIONS[name](states)
