@@ -10,6 +10,8 @@ from loopx.cli.lines import Part, command, flat, line, one_line, word
 from loopx.control_plane.values import DAY, HOUR, MINUTE, inert, instant
 
 Goal = dict[str, Any]
+Row = tuple[str, list[Part]]
+BUDGETS = (("Turns", "turns", "{:,}"), ("Cost", "cost_usd", "${:,.2f}"), ("Tokens", "tokens", "{:,}"))
 BAR_CELLS = 20
 MOST_GOALS = 15
 MOST_NEEDS = 5
@@ -58,68 +60,63 @@ def _needs(goals: list[Goal], width: int) -> Iterator[Text]:
     yield line()
 
 
-def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
-    def row(label: str, *parts: Part) -> Text:
-        return one_line(width, (f"{label:<9}", "dim"), *parts)
-
-    now, quota, (done, total) = instant(goal["now"]), goal["quota"], _progress(goal)
-    yield one_line(width, (goal["goal_id"], "bold"), "  ", _headline(goal), "  ", goal["objective"])
-    counts = [
-        f"{goal[key]} {name}"
-        for key, name in (("monitors", "watched"), ("unanswered_messages", "unread"))
-        if goal[key]
-    ]
-    counts += [f"{goal['todos']['cancelled']} cancelled"] * bool(goal["todos"]["cancelled"])
-    yield row(
-        "Todos",
-        *_bar(done, total, BAR_CELLS, "green"),
-        f"  {done:,} of {total:,} done",
-        *(f", {c}" for c in counts),
-    )
+def _work_rows(goal: Goal, now: float) -> Iterator[Row]:
+    done, total = _progress(goal)
+    others = {
+        "watched": goal["monitors"],
+        "unread": goal["unanswered_messages"],
+        "cancelled": goal["todos"]["cancelled"],
+    }
+    also = "".join(f", {count} {name}" for name, count in others.items() if count)
+    yield "Todos", [*_bar(done, total, BAR_CELLS, "green"), f"  {done:,} of {total:,} done{also}"]
     for holder in goal["holders"]:
-        lease = f"  (lease end: {_relative(holder['expires_at'], now)})"
-        yield row(
+        lease = f"  (lease end: {_relative(holder['expires_at'], now)})  "
+        yield (
             "Working",
-            (holder["agent_id"], "bold"),
-            f" on {holder['subject']}",
-            (lease, "dim"),
-            f"  {holder['text']}",
+            [(holder["agent_id"], "bold"), f" on {holder['subject']}", (lease, "dim"), holder["text"]],
         )
     if goal["holders_total"] > len(goal["holders"]):
-        yield row("", f"and {goal['holders_total'] - len(goal['holders'])} more")
+        yield "", [f"and {goal['holders_total'] - len(goal['holders'])} more"]
     if goal["should_run"]:
-        yield row("Next", goal["next"] or goal["reason"])
+        yield "Next", [goal["next"] or goal["reason"]]
     elif goal["status"] == "active":
-        yield row("Waiting", goal["reason"])
+        yield "Waiting", [goal["reason"]]
         if goal["until"]:
-            yield row("Until", f"{goal['until'][:16].replace('T', ' ')} UTC, {_relative(goal['until'], now)}")
-    yield line()
-    for label, key, form in (
-        ("Turns", "turns", "{:,}"),
-        ("Cost", "cost_usd", "${:,.2f}"),
-        ("Tokens", "tokens", "{:,}"),
-    ):
+            yield "Until", [f"{goal['until'][:16].replace('T', ' ')} UTC, {_relative(goal['until'], now)}"]
+
+
+def _budget_rows(goal: Goal, now: float) -> Iterator[Row]:
+    for label, key, form in BUDGETS:
         used, limit = goal["used"][key], goal["limits"][key]
         if limit is not None:
-            yield row(label, *_bar(used, limit, BAR_CELLS), f"  {form.format(used)} of {form.format(limit)}")
+            yield label, [*_bar(used, limit, BAR_CELLS), f"  {form.format(used)} of {form.format(limit)}"]
         elif used or key != "tokens":
-            yield row(label, form.format(used), (", no limit", "dim"))
+            yield label, [form.format(used), (", no limit", "dim")]
+    quota = goal["quota"]
     slots, allowed = quota["spent_slots"] + quota["reserved_slots"], quota["allowed_slots"]
-    yield row(
-        "Window",
-        *_bar(slots, allowed, BAR_CELLS),
-        f"  {slots:,} of {allowed:,} slots in {quota['window_hours']:g}h",
-    )
+    window = f"  {slots:,} of {allowed:,} slots in {quota['window_hours']:g}h"
+    yield "Window", [*_bar(slots, allowed, BAR_CELLS), window]
     if quota["deadline"]:
-        yield row("Deadline", f"{quota['deadline']}, {_relative(quota['deadline'], now)}")
+        yield "Deadline", [f"{quota['deadline']}, {_relative(quota['deadline'], now)}"]
+
+
+def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
     if goal["latest_turns"]:
-        yield line()
-        yield row("Recent", *_sparkline(goal["recent_outcomes"]), ("  (tall: done, flat: a stall)", "dim"))
+        yield "Recent", [*_sparkline(goal["recent_outcomes"]), ("  (tall: done, flat: a stall)", "dim")]
     for turn in goal["latest_turns"]:
-        when = (f"{_relative(turn['at'], now):<9}", "dim")
-        yield row("", when, word(f"{turn['outcome']:<11} "), f"{turn['subject']}  ", flat(turn["evidence"]))
+        when, outcome = (f"{_relative(turn['at'], now):<9}", "dim"), word(f"{turn['outcome']:<11} ")
+        yield "", [when, outcome, f"{turn['subject']}  {turn['evidence']}"]
     for signal in goal["signals"]:
-        yield row("Loop", (f"{signal['subject']}: ", "red"), signal["message"])
+        yield "Loop", [(f"{signal['subject']}: ", "red"), signal["message"]]
+
+
+def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
+    yield one_line(width, (goal["goal_id"], "bold"), "  ", _headline(goal), "  ", goal["objective"])
+    for section in (_work_rows, _budget_rows, _recent_rows):
+        rows = list(section(goal, instant(goal["now"])))
+        if rows and section is not _work_rows:
+            yield line()
+        yield from (one_line(width, (f"{label:<9}", "dim"), *parts) for label, parts in rows)
 
 
 def _progress(goal: Goal) -> tuple[int, int]:

@@ -35,6 +35,7 @@ class Adapter(NamedTuple):
     setup: str = "Start it once by hand in this folder, and fix what it reports (its trust prompt too)."
     environment: Mapping[str, str] = {}
     resets_path: bool = False  # it runs commands in a login shell, which may not find loopx by name
+    reports_cost: bool = False
 
 
 def _objects(output: str) -> Iterator[dict[str, Any]]:
@@ -150,6 +151,7 @@ ADAPTERS = {
         "@anthropic-ai/claude-code",
         "Run `claude` and log in, or set ANTHROPIC_API_KEY.",
         environment={"CLAUDE_CODE_MAX_RETRIES": "2", **NO_SHELL},
+        reports_cost=True,
     ),
     "codex": Adapter(
         _codex_arguments,

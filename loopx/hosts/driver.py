@@ -71,6 +71,10 @@ def run(
     with Progress() as progress, process.termination_as_interrupt():
         ctx = _with_plan(ctx, plan, progress) if plan else ctx
         ctx = ctx.derive(goal_id=ctx.goal_id, via="driver")
+        if host and not ADAPTERS[host].reports_cost and ctx.peek().max_cost_usd is not None:
+            progress.say(
+                f"{host} reports no cost, so --max-cost-usd cannot stop it; set --max-tokens as well"
+            )
         driver = Driver(
             ctx, spec, available_capability, ttl, progress, turns=1 if once else max_turns, once=once
         )
@@ -252,9 +256,8 @@ class Driver:
         with self.lock:
             self.outcomes[settled.outcome or ""] += 1
             self.tokens, self.cost_usd = self.tokens + settled.tokens, self.cost_usd + settled.cost_usd
-        used = f", {settled.tokens:,} tokens" * bool(settled.tokens) + f", ${settled.cost_usd:.4f}" * bool(
-            settled.cost_usd
-        )
+        used = f", {settled.tokens:,} tokens" if settled.tokens else ""
+        used += f", ${settled.cost_usd:.4f}" if settled.cost_usd else ""
         self.progress.doing(worker, f"{subject}: {settled.outcome}{used}")
         adapter, reading = ADAPTERS.get(self.spec.host or ""), turn.reading
         if adapter and reading.trouble == "login":

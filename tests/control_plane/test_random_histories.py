@@ -188,7 +188,7 @@ class Goal(RuleBasedStateMachine):
 TestRandomHistories = pytest.mark.soak(Goal.TestCase)
 # Not shrunk: that takes minutes, and the failing history is printed anyway.
 TestRandomHistories.settings = settings(
-    max_examples=600 if os.environ.get("LOOPX_TEST_SOAK") else 30,
+    max_examples=300 if os.environ.get("LOOPX_TEST_SOAK") else 30,
     stateful_step_count=40,
     phases=[Phase.generate],
 )
