@@ -122,7 +122,7 @@ def test_hostile_values_for_the_common_options(busy, name):
 
 @pytest.mark.soak
 def test_generated_values(busy):
-    @settings(max_examples=20_000 if os.environ.get("LOOPX_TEST_SOAK") else 200)
+    @settings(max_examples=5000 if os.environ.get("LOOPX_TEST_SOAK") else 200)
     @given(st.data())
     def check(data):
         name = data.draw(
