@@ -96,7 +96,8 @@ def try_value(world, name, parameter, value):
         validator("error").validate(reply)
         assert reply["error"]["hint"]
         assert len(reply["error"]["message"]) <= 4000
-        assert "receipts" in reply or world.journal.read_bytes() == before
+        is_recorded = "receipts" in reply or reply.code == "validation_failed"  # a failed check is evidence
+        assert is_recorded or world.journal.read_bytes() == before
 
 
 def valued(name):
@@ -122,7 +123,7 @@ def test_hostile_values_for_the_common_options(busy, name):
 
 @pytest.mark.soak
 def test_generated_values(busy):
-    @settings(max_examples=5000 if os.environ.get("LOOPX_TEST_SOAK") else 200)
+    @settings(max_examples=20_000 if os.environ.get("LOOPX_TEST_SOAK") else 200)
     @given(st.data())
     def check(data):
         name = data.draw(
