@@ -258,7 +258,7 @@ def show(ctx: Context) -> Result:
             "ok": True,
             "goal_id": goal.goal_id,
             "goal": _view(goal) | {"root": ctx.project_root(goal)},
-            "used": {"turns": totals.turns, "tokens": totals.tokens, "cost_usd": totals.cost_usd},
+            "used": quota.used(tx.state),
             "todos": {"open": len(tx.state.todos), "done": totals.done, "cancelled": totals.cancelled},
         }
 

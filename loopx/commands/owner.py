@@ -117,7 +117,7 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> Result:
         "monitors": len(state.monitors),
         "unanswered_messages": len(state.messages),
         "quota": quota.report(state, now, verdict.until if verdict.code == "quota_wait" else None),
-        "used": {"turns": totals.turns, "tokens": totals.tokens, "cost_usd": totals.cost_usd},
+        "used": quota.used(state),
         "limits": {"turns": goal.max_turns, "tokens": goal.max_tokens, "cost_usd": goal.max_cost_usd},
         "recent_outcomes": totals.recent,
         "latest_turns": [

@@ -1,7 +1,7 @@
 """`quota`: the decision, and the budget behind it."""
 
 import os
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import Capabilities, Ttl
@@ -55,7 +55,7 @@ def should_run(
             situation, verdict, finished = admit(tx.state, request, tx.now)
             if begins and finished and not ctx.dry_run:
                 # A commit of its own, so that the decision's input is exactly the revision before it.
-                commit_finished(tx, finished)
+                _commit_finished(tx, finished)
                 continue
             if begins and known is None:
                 _record(tx, situation, verdict, values.duration(ttl), codex_app=codex_app)
@@ -90,7 +90,7 @@ def _request(tx: Transaction, request: Request) -> tuple[Request, Turn | None]:
     return request._replace(settled=known is not None and "quota_spend" in known.steps), known
 
 
-def commit_finished(tx: Transaction, finished: list[Turn]) -> None:
+def _commit_finished(tx: Transaction, finished: list[Turn]) -> None:
     turn = finished[0]
     tx.commit(
         "turn.abandoned" if turn.outcome == "abandoned" else "turn.spent",
@@ -117,24 +117,6 @@ def _record(tx: Transaction, situation: Situation, verdict: Verdict, ttl: float,
     tx.commit(event, verdict.subject, actor=tx.agent_id, turn_instance_id=name, decision=decision)
 
 
-def standing(tx: Transaction) -> dict[str, Any]:
-    """A goal's quota, and whether that lets a turn open."""
-    state, situation = tx.state, Situation(tx.state, Request(None), tx.now)
-    verdict = goal_layers.lifecycle(situation) or goal_layers.quota(situation)
-    until = verdict.until if verdict else None
-    return {
-        "goal_id": state.goal.goal_id,
-        "state": verdict.row.state if verdict else "eligible",
-        "reason": verdict and verdict.reason,
-        "quota": quota.report(state, tx.now, until),
-        "used": {
-            "turns": state.totals.turns,
-            "tokens": state.totals.tokens,
-            "cost_usd": state.totals.cost_usd,
-        },
-    }
-
-
 @command
 def status(ctx: Context) -> Result:
     """Show the window, the budgets and what has been used.
@@ -142,7 +124,16 @@ def status(ctx: Context) -> Result:
     Example: loopx quota status
     """
     with ctx.read() as tx:
-        return {"ok": True, **standing(tx)}
+        situation = Situation(tx.state, Request(None), tx.now)
+        verdict = goal_layers.lifecycle(situation) or goal_layers.quota(situation)
+        return {
+            "ok": True,
+            "goal_id": tx.state.goal.goal_id,
+            "state": verdict.row.state if verdict else "eligible",
+            "reason": verdict and verdict.reason,
+            "quota": quota.report(tx.state, tx.now, verdict.until if verdict else None),
+            "used": quota.used(tx.state),
+        }
 
 
 @command

@@ -62,6 +62,7 @@ def answer(state: State, gate: Gate, decision: str, text: str, now: float) -> Ga
     gate = gate._replace(decision=decision, text=text, answer_number=state.add("answers"))
     state.gates.archive(gate.gate_id, gate)
     state.told.pop(gate.gate_id, None)
+    # Longer than any packet shows, so that a packet can tell that there is more.
     brief = gate._replace(question=cut(gate.question, 1000), text=cut(text, 1100), blocks=gate.blocks[:5])
     state.answers[str(gate.answer_number)] = brief
     state.answers.pop(str(gate.answer_number - KEPT_ANSWERS), None)

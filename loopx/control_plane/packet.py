@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import orjson
 
-from loopx.control_plane import guard, notices, program, quota, scheduler
-from loopx.control_plane.effect_program import SettlementIdentity
+from loopx.control_plane import guard, notices, program, quota, scheduler, turns
 from loopx.control_plane.gates import open_gates
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.records import PLAN, Gate, Goal, Message, Monitor, Todo
@@ -29,6 +28,16 @@ class Room(NamedTuple):
     task: int
     text: int
     items: int
+
+
+class Facts(NamedTuple):
+    """What takes a scan to find, and is the same in every room."""
+
+    gates: list[Gate]
+    standing: list[notices.Notice]
+    notify: bool
+    blocked: list[Todo]
+    hint: dict[str, Any]
 
 
 ROOMS = (Room(1000, 300, 3), Room(500, 160, 2), Room(300, 100, 1), Room(160, 60, 1))
@@ -69,29 +78,28 @@ def packet(situation: Situation, verdict: Verdict, caller: Caller, begin: Sequen
     found = open_gates(state, now, caller.capabilities)
     gates = [verdict.gate] if verdict.gate else []
     gates += [gate for gate in found.values() if gate != verdict.gate]
-    blocked = _blocked_by_capability(situation)
+    standing = notices.standing(state, caller, gates, now)
+    facts = Facts(
+        gates,
+        standing,
+        bool(notices.untold(state, standing, now)),
+        _blocked_by_capability(situation),
+        scheduler.hint(situation, verdict, codex_app=caller.codex_app),
+    )
     for room in ROOMS:
-        result = _fill(situation, verdict, caller, begin, gates, blocked, room)
+        result = _fill(situation, verdict, caller, begin, facts, room)
         if (size := len(orjson.dumps(result))) <= TARGET_BYTES:
             break
     if size > MOST_BYTES:
-        result = _fill(situation, verdict, caller, begin, gates, blocked, LAST_RESORT)
+        result = _fill(situation, verdict, caller, begin, facts, LAST_RESORT)
     return cast("Packet", result)
 
 
 def _fill(
-    situation: Situation,
-    verdict: Verdict,
-    caller: Caller,
-    begin: Sequence[str],
-    gates: list[Gate],
-    blocked: list[Todo],
-    room: Room,
+    situation: Situation, verdict: Verdict, caller: Caller, begin: Sequence[str], facts: Facts, room: Room
 ) -> dict[str, Any]:
     state, now, row, runs = situation.state, situation.now, verdict.row, verdict.should_run
-    hint = scheduler.hint(situation, verdict, codex_app=caller.codex_app)
-    standing = notices.standing(state, caller, gates, now)
-    notify = bool(notices.untold(state, standing, now))
+    gates, standing, notify, blocked, hint = facts
     work = _work(state, verdict, caller, room) if runs else None
     on_todo = work is not None and "todo_id" in work
     steps = [
@@ -144,9 +152,7 @@ def _turn(state: State, caller: Caller) -> dict[str, str] | None:
     turn = state.turn_of(caller.agent_id)
     return turn and {
         "turn_instance_id": turn.turn_instance_id,
-        "effect_id": SettlementIdentity(
-            caller.goal_id, turn.agent_id, turn.subject, turn.turn_instance_id
-        ).effect_id,
+        "effect_id": turns.identity(state, turn).effect_id,
         "expires_at": iso(state.expiry(turn)),
     }
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from loopx.control_plane.records import Goal, Turn
 from loopx.control_plane.state import State
-from loopx.control_plane.values import DAY, HOUR, MAX_NUMBER, MINUTE, iso
+from loopx.control_plane.values import DAY, HOUR, MAX_NUMBER, MINUTE, iso, optional_iso
 
 EXACT_SPENDS = 1500  # a larger allowance shares time buckets, so the live table stays this small
 LONGEST_MINIMUM_COOLDOWN = HOUR
@@ -53,14 +53,16 @@ def overruns(state: State, now: float) -> list[Overrun]:
     turns = totals.turns + sum(state.expiry(turn) <= now for turn in state.turns.values())
     found = [
         Overrun(
-            flag, f"the {unit} budget is used up ({used:,} of {limit:,})", str(min(2 * used or 1, MAX_NUMBER))
+            flag,
+            f"the {unit} budget is used up ({spent:,} of {limit:,})",
+            str(min(2 * spent or 1, MAX_NUMBER)),
         )
-        for flag, unit, used, limit in (
+        for flag, unit, spent, limit in (
             ("--max-turns", "turn", turns, goal.max_turns),
             ("--max-tokens", "token", totals.tokens, goal.max_tokens),
             ("--max-cost-usd", "dollar", totals.cost_usd, goal.max_cost_usd),
         )
-        if limit is not None and used >= limit
+        if limit is not None and spent >= limit
     ]
     if goal.deadline is not None and now >= goal.deadline:
         found.append(
@@ -92,8 +94,13 @@ def start_cooldown(state: State, now: float, retry_at: float | None) -> None:
     state.set_totals(cooldown_until=max(state.totals.cooldown_until, retry_at or 0, now + minimum))
 
 
+def used(state: State) -> dict[str, float]:
+    totals = state.totals
+    return {"turns": totals.turns, "tokens": totals.tokens, "cost_usd": totals.cost_usd}
+
+
 def report(state: State, now: float, next_eligible_at: float | None) -> dict[str, object]:
-    goal, totals, used = state.goal, state.totals, window(state, now)
+    goal, totals, slots = state.goal, state.totals, window(state, now)
 
     def left(limit: float | None, spent: float) -> float | None:
         return None if limit is None else max(0, round(limit - spent, 9))
@@ -101,12 +108,12 @@ def report(state: State, now: float, next_eligible_at: float | None) -> dict[str
     return {
         "compute": goal.compute,
         "window_hours": goal.window_hours,
-        "allowed_slots": used.allowed,
-        "spent_slots": used.spent,
-        "reserved_slots": used.reserved,
-        "next_eligible_at": next_eligible_at and iso(next_eligible_at),
+        "allowed_slots": slots.allowed,
+        "spent_slots": slots.spent,
+        "reserved_slots": slots.reserved,
+        "next_eligible_at": optional_iso(next_eligible_at),
         "turns_left": left(goal.max_turns, totals.turns + len(state.turns)),
         "tokens_left": left(goal.max_tokens, totals.tokens),
         "cost_usd_left": left(goal.max_cost_usd, totals.cost_usd),
-        "deadline": goal.deadline and iso(goal.deadline),
+        "deadline": optional_iso(goal.deadline),
     }

@@ -6,7 +6,7 @@ from typing import Any
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.monitors import is_live
 from loopx.control_plane.state import State
-from loopx.control_plane.values import MINUTE, fingerprint, iso
+from loopx.control_plane.values import MINUTE, fingerprint, optional_iso
 from loopx.control_plane.verdict import Verdict
 
 BACKOFF_MINUTES = {"active": [3], "monitor": [15, 30, 60], "peer": [10, 20, 30, 60], "owner": [30, 60, 120]}
@@ -49,7 +49,7 @@ def hint(situation: Situation, verdict: Verdict, *, codex_app: bool) -> dict[str
     result: dict[str, Any] = {
         "action": "stop" if wake is None else "run_now" if cadence == "active" else "backoff",
         "cadence_class": cadence,
-        "next_wake_at": wake and iso(wake),
+        "next_wake_at": optional_iso(wake),
         "reset_token": token,
         "unchanged_poll": {"count": wakes, "limit": len(ladder or ())},
     }
