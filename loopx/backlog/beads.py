@@ -6,7 +6,7 @@ from loopx.backlog.graph import Node, link
 from loopx.backlog.items import Backlog, TodoItem
 from loopx.backlog.record import Record
 from loopx.backlog.report import Report, invalid, parsed
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 
 _RUNNABLE = {"", "open", "in_progress", "hooked"}
 _BLOCKING = {"", "blocks", "waits-for", "conditional-blocks"}

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from loopx.backlog import outline
 from loopx.backlog.items import Backlog, TodoItem
 from loopx.backlog.report import Report, invalid
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 
 _TICKS = {"open": " ", "done": "x", "cancelled": "-"}

@@ -8,7 +8,7 @@ import orjson
 
 from loopx.backlog.items import Backlog
 from loopx.backlog.report import invalid
-from loopx.control_plane.values import MAX_OPEN_TODOS
+from loopx.control_plane.model.values import MAX_OPEN_TODOS
 from loopx.errors import LoopxError
 
 _UTF8 = "Save the file as UTF-8 text and import it again."

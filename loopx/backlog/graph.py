@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loopx.backlog.items import GateItem, TodoItem
 from loopx.backlog.report import Report, invalid
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 
 _MAX_ANCESTORS = 32
 # Why one todo waits for another. In a cycle, the earlier kinds give way first.

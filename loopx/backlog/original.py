@@ -8,7 +8,7 @@ from loopx.backlog.graph import Node, link
 from loopx.backlog.items import Backlog, MonitorItem, TodoItem
 from loopx.backlog.record import Record
 from loopx.backlog.report import Report, invalid, parsed
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 
 

@@ -3,7 +3,7 @@
 from typing import Any, TypeVar, cast
 
 from loopx.backlog.report import Report, invalid
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 
 T = TypeVar("T")
 _TYPES: dict[type, str] = {str: "a string", list: "a list", int: "a whole number", bool: "true or false"}

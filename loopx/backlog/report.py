@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 
 _EXAMPLES = 5

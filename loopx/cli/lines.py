@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from loopx.control_plane.values import inert
+from loopx.control_plane.model.values import inert
 
 Part = str | tuple[str, str]  # text, or text and its style
 STYLES = {

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from loopx.cli.lines import command, field, flat, line, one_line, word
 from loopx.cli.status_screen import screen
-from loopx.control_plane.values import cut
+from loopx.control_plane.model.values import cut
 
 Result = dict[str, Any]
 Lines = Iterator[Text]

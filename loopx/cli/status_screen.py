@@ -7,7 +7,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from loopx.cli.lines import Part, command, flat, line, one_line, word
-from loopx.control_plane.values import DAY, HOUR, MINUTE, inert, instant
+from loopx.control_plane.model.values import DAY, HOUR, MINUTE, inert, instant
 
 Goal = dict[str, Any]
 Row = tuple[str, list[Part]]

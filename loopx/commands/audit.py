@@ -6,12 +6,14 @@ from typing import Annotated, Any
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import Capabilities
 from loopx.commands.signature import command
-from loopx.control_plane import interpreters, quota, values
-from loopx.control_plane.admission import admit
+from loopx.control_plane.interpreters import decision as interpreters
+from loopx.control_plane.interpreters.admission import admit
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.interpreters.work_lane import propose_todo, work_lane
-from loopx.control_plane.state import State
-from loopx.control_plane.verdict import POLICY_VERSION, RANK, Request, Verdict
+from loopx.control_plane.model import values
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.verdict import POLICY_VERSION, RANK, Request, Verdict
+from loopx.control_plane.transitions import quota
 from loopx.episode.chooser import MISMATCHES_SHOWN, judge
 from loopx.errors import LoopxError, usage
 from loopx.store.codec import Commit

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from loopx.commands.context import Context
-from loopx.control_plane import guard
-from loopx.control_plane.records import PLAN, Goal, Todo
-from loopx.control_plane.values import cut
+from loopx.control_plane.model.records import PLAN, Goal, Todo
+from loopx.control_plane.model.values import cut
+from loopx.control_plane.transitions import guard
 from loopx.errors import LoopxError
 
 Check = dict[str, Any]

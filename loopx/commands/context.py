@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, Literal
 
-from loopx.control_plane import values
-from loopx.control_plane.records import Goal, Turn
-from loopx.control_plane.state import Changes, State
-from loopx.control_plane.steps import Caller, next_effect
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Goal, Turn
+from loopx.control_plane.model.state import Changes, State
+from loopx.control_plane.packet.steps import Caller, next_effect
 from loopx.errors import LoopxError, usage
 from loopx.store import codec, discovery
 from loopx.store.files import FileStore

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from loopx.commands import checks
 from loopx.commands.context import Context, Transaction
-from loopx.control_plane import goals, turns
-from loopx.control_plane.outcomes import Report
-from loopx.control_plane.records import MESSAGE, Todo, Turn
-from loopx.control_plane.state import State
+from loopx.control_plane.model.records import MESSAGE, Todo, Turn
+from loopx.control_plane.model.state import State
+from loopx.control_plane.transitions import goals, turns
+from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError
 
 

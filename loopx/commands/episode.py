@@ -6,14 +6,15 @@ from typing import Annotated, Any
 
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.signature import AtMost, command
-from loopx.control_plane import guard, values
-from loopx.control_plane.interpreters import choose_work
+from loopx.control_plane.interpreters.decision import choose_work
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.packet import episode_facts
-from loopx.control_plane.records import PLAN
-from loopx.control_plane.steps import WORK, next_effect
-from loopx.control_plane.todos import require_open
-from loopx.control_plane.verdict import POLICY_VERSION, Request
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import PLAN
+from loopx.control_plane.model.verdict import POLICY_VERSION, Request
+from loopx.control_plane.packet.building import episode_facts
+from loopx.control_plane.packet.steps import WORK, next_effect
+from loopx.control_plane.transitions import guard
+from loopx.control_plane.transitions.todos import require_open
 from loopx.episode.chooser import judge
 from loopx.episode.plain import plain
 from loopx.errors import usage

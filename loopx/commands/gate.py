@@ -8,9 +8,11 @@ from loopx.commands.context import Context, Result
 from loopx.commands.options import Capabilities, Limit, Offset
 from loopx.commands.signature import command
 from loopx.commands.views import archived, brief, view
-from loopx.control_plane import gates, goals, todos, values
-from loopx.control_plane.admission import foreseen_gates
-from loopx.control_plane.records import Gate
+from loopx.control_plane.interpreters.admission import foreseen_gates
+from loopx.control_plane.interpreters.derived_gates import open_gates
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Gate
+from loopx.control_plane.transitions import gates, goals, todos
 from loopx.errors import LoopxError, usage
 
 
@@ -56,7 +58,7 @@ def answer(
     decision = "approved" if approve else "rejected" if reject else "answered"
     with ctx.write() as tx:
         ctx.require_owner("answer a gate", tx.state)
-        gate = tx.state.gates.get(gate_id) or gates.open_gates(tx.state, tx.now).get(gate_id)
+        gate = tx.state.gates.get(gate_id) or open_gates(tx.state, tx.now).get(gate_id)
         gate = gate or foreseen_gates(tx.state, tx.now).get(gate_id) or tx.state.gates.require(gate_id)
         if gate.decision and (gate.decision, gate.text) != (decision, text):
             raise LoopxError(

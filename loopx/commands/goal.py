@@ -9,9 +9,10 @@ from loopx.commands.context import THREAD_VARIABLES, Context, Result, Transactio
 from loopx.commands.options import Limit, Offset
 from loopx.commands.signature import command
 from loopx.commands.views import brief, view
-from loopx.control_plane import goals, quota, values
-from loopx.control_plane.records import Goal
-from loopx.control_plane.steps import Caller, next_effect
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Goal
+from loopx.control_plane.packet.steps import Caller, next_effect
+from loopx.control_plane.transitions import goals, quota
 from loopx.errors import LoopxError, usage
 from loopx.store import codec, discovery
 

@@ -10,8 +10,8 @@ import orjson
 from loopx.commands import wiring
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.signature import command
-from loopx.control_plane.state import State
-from loopx.control_plane.values import MINUTE, iso
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import MINUTE, iso
 from loopx.errors import LoopxError, usage
 from loopx.store import codec
 from loopx.store.image import Image

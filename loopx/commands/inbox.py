@@ -7,8 +7,9 @@ from loopx.commands.context import Context, Result
 from loopx.commands.options import Limit, Offset
 from loopx.commands.signature import command
 from loopx.commands.views import archived, brief, view
-from loopx.control_plane import goals, values
-from loopx.control_plane.records import MESSAGE, Message
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import MESSAGE, Message
+from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
 
 

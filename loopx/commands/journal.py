@@ -6,7 +6,8 @@ from typing import Annotated
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import Limit
 from loopx.commands.signature import command
-from loopx.control_plane import turns, values
+from loopx.control_plane.model import values
+from loopx.control_plane.transitions import turns
 from loopx.store import codec
 from loopx.store.codec import Commit
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from loopx.commands.context import Context, Result
 from loopx.commands.options import Limit
 from loopx.commands.signature import command
-from loopx.control_plane import values
-from loopx.control_plane.guard import GOAL_CONTEXT
+from loopx.control_plane.model import values
+from loopx.control_plane.transitions.guard import GOAL_CONTEXT
 
 Where = Annotated[str, "Packets show `goal` and the selected todo's id.", values.label]
 

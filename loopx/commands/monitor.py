@@ -8,9 +8,10 @@ from loopx.commands.effects import Usage
 from loopx.commands.options import Limit, Offset, ReportedTurn
 from loopx.commands.signature import command
 from loopx.commands.views import brief, view
-from loopx.control_plane import goals, monitors, values
-from loopx.control_plane.outcomes import Report
-from loopx.control_plane.records import MONITOR, Monitor
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import MONITOR, Monitor
+from loopx.control_plane.transitions import goals, monitors
+from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError, usage
 
 MonitorId = Annotated[str, "The monitor's id.", values.identifier]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from loopx.commands.signature import AtMost
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 
 MOST_CAPABILITIES = 16
 

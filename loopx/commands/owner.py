@@ -7,14 +7,15 @@ from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import Capabilities
 from loopx.commands.signature import command
 from loopx.commands.views import brief
-from loopx.control_plane import guard, monitors, notices, quota
-from loopx.control_plane.admission import foreseen_gates
-from loopx.control_plane.interpreters import decide
+from loopx.control_plane.interpreters.admission import foreseen_gates
+from loopx.control_plane.interpreters.decision import decide
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.notices import Notice
-from loopx.control_plane.steps import next_effect
-from loopx.control_plane.values import cut, iso, optional_iso
-from loopx.control_plane.verdict import Request
+from loopx.control_plane.model.values import cut, iso, optional_iso
+from loopx.control_plane.model.verdict import Request
+from loopx.control_plane.packet import notices
+from loopx.control_plane.packet.notices import Notice
+from loopx.control_plane.packet.steps import next_effect
+from loopx.control_plane.transitions import guard, monitors, quota
 
 SHOWN = 5
 MOST_IN_A_MESSAGE = 20

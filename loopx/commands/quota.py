@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import Capabilities, Ttl
 from loopx.commands.signature import command
-from loopx.control_plane import quota, turns, values
-from loopx.control_plane.admission import admit, note_decision
 from loopx.control_plane.interpreters import goal_layers
+from loopx.control_plane.interpreters.admission import admit, note_decision
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.leases import DEFAULT_TTL
-from loopx.control_plane.packet import packet
-from loopx.control_plane.records import Turn
-from loopx.control_plane.verdict import POLICY_VERSION, Request, Verdict
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Turn
+from loopx.control_plane.model.verdict import POLICY_VERSION, Request, Verdict
+from loopx.control_plane.packet.building import packet
+from loopx.control_plane.transitions import quota, turns
+from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError
 
 if TYPE_CHECKING:

@@ -7,9 +7,10 @@ from typing import Annotated
 from loopx.commands.context import THREAD_VARIABLES, Context, Result, Transaction
 from loopx.commands.options import Capabilities
 from loopx.commands.signature import command
-from loopx.control_plane import scheduler, values
-from loopx.control_plane.records import Thread
-from loopx.control_plane.steps import next_effect
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Thread
+from loopx.control_plane.packet import scheduler
+from loopx.control_plane.packet.steps import next_effect
 from loopx.errors import LoopxError, usage
 
 KEPT_THREADS = 500

@@ -7,7 +7,6 @@ from loopx.commands.context import Context, Transaction
 from loopx.commands.effects import Effects, Usage
 from loopx.commands.options import Evidence, ReportedTurn
 from loopx.commands.signature import AtMost, command
-from loopx.control_plane import turns, values
 from loopx.control_plane.effect_program import (
     EffectStep,
     SettlementFailure,
@@ -15,9 +14,11 @@ from loopx.control_plane.effect_program import (
     SettlementResult,
     StepKind,
 )
-from loopx.control_plane.outcomes import Report
-from loopx.control_plane.records import PLAN, Outcome, Turn
-from loopx.control_plane.steps import WORK, next_effect
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import PLAN, Outcome, Turn
+from loopx.control_plane.packet.steps import WORK, next_effect
+from loopx.control_plane.transitions import turns
+from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError, usage
 
 if TYPE_CHECKING:

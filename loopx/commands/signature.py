@@ -22,7 +22,7 @@ from typing import (
 )
 
 from loopx.commands.context import Context
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
 
 Arguments = ParamSpec("Arguments")

@@ -7,9 +7,10 @@ from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import TodoId, Ttl
 from loopx.commands.signature import AtMost, command
 from loopx.commands.views import view
-from loopx.control_plane import goals, leases, todos, turns, values
 from loopx.control_plane.effect_program import SettlementIdentity, SettlementPlan, SettlementResult
-from loopx.control_plane.records import Lease
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Lease
+from loopx.control_plane.transitions import goals, leases, todos, turns
 from loopx.errors import LoopxError
 
 Key = Annotated[str | None, "Makes a retry return the first result.", values.foreign_id]

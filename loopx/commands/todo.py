@@ -9,9 +9,10 @@ from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.options import MOST_CAPABILITIES, Evidence, Limit, Offset, TodoId
 from loopx.commands.signature import AtMost, command
 from loopx.commands.views import archived, brief, view
-from loopx.control_plane import goals, leases, todos, turns, values
-from loopx.control_plane.records import OWNER_CAPABILITIES, Priority, Todo, Turn
-from loopx.control_plane.state import State
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import OWNER_CAPABILITIES, Priority, Todo, Turn
+from loopx.control_plane.model.state import State
+from loopx.control_plane.transitions import goals, leases, todos, turns
 from loopx.errors import usage
 
 After = Annotated[Sequence[str], "A todo that must be done first.", values.identifier]

@@ -9,8 +9,8 @@ from typing import Annotated, Any, BinaryIO
 from loopx.commands.context import Context, Result, Transaction
 from loopx.commands.signature import command
 from loopx.commands.views import archived
-from loopx.control_plane import values
-from loopx.control_plane.steps import Caller, next_effect
+from loopx.control_plane.model import values
+from loopx.control_plane.packet.steps import Caller, next_effect
 from loopx.errors import LoopxError, usage
 from loopx.store import codec, discovery, disk
 from loopx.store.codec import Commit

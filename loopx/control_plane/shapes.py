@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from loopx.control_plane.effect_program import FailureKind, StepKind
-from loopx.control_plane.records import Priority
+from loopx.control_plane.model.records import Priority
 
 
 class Step(TypedDict):

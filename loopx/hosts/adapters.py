@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from loopx.control_plane.values import MAX_NUMBER
+from loopx.control_plane.model.values import MAX_NUMBER
 
 Trouble = Literal["rate_limit", "login", "setup"]
 

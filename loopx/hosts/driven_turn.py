@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from loopx.commands import checks, process, wiring
 from loopx.commands.context import Context
 from loopx.commands.effects import Effects, Usage
-from loopx.control_plane import goals, leases, quota, turns
 from loopx.control_plane.effect_program import SettlementPlan, SettlementResult, StepKind
-from loopx.control_plane.outcomes import Report
-from loopx.control_plane.records import Todo, Turn
+from loopx.control_plane.model.records import Todo, Turn
+from loopx.control_plane.transitions import goals, leases, quota, turns
+from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError
 from loopx.hosts import adapters, prompts
 from loopx.hosts.adapters import ADAPTERS, Launch, Reading

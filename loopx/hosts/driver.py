@@ -14,10 +14,10 @@ from loopx.commands import process, quota
 from loopx.commands.context import Context, Result
 from loopx.commands.options import Capabilities, Host, Ttl
 from loopx.commands.signature import command
-from loopx.control_plane import values
-from loopx.control_plane.leases import DEFAULT_TTL
-from loopx.control_plane.outcomes import Report
-from loopx.control_plane.records import Turn
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Turn
+from loopx.control_plane.transitions.leases import DEFAULT_TTL
+from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError, usage
 from loopx.hosts.adapters import ADAPTERS
 from loopx.hosts.driven_turn import AgentSpec, DrivenTurn

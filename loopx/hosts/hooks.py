@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from loopx.commands.context import Context, Result
 from loopx.commands.options import Host
 from loopx.commands.signature import command
-from loopx.control_plane.records import Thread
-from loopx.control_plane.values import HOUR
+from loopx.control_plane.model.records import Thread
+from loopx.control_plane.model.values import HOUR
 from loopx.errors import LoopxError, usage
 
 Payload = Mapping[str, Any]
@@ -166,7 +166,7 @@ def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> R
 
 def _after_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
     from loopx.commands.episode import subject_of
-    from loopx.control_plane.guard import call_limits
+    from loopx.control_plane.transitions.guard import call_limits
     from loopx.hosts.tool_calls import call_of, result_of
 
     if (call := call_of(payload)) is None:

@@ -12,7 +12,7 @@ from loopx.commands import wiring
 from loopx.commands.context import Context, Result
 from loopx.commands.options import Capabilities, Host
 from loopx.commands.signature import command
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
 from loopx.hosts import prompts
 from loopx.store import discovery, disk

@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from loopx.control_plane.values import inert
+from loopx.control_plane.model.values import inert
 
 
 class Progress(ExitStack):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from loopx.control_plane.values import inert
+from loopx.control_plane.model.values import inert
 
 OUTCOMES = """\
 Outcomes: done (loopx runs the check; if it fails, fix that and repeat the command), progress, no-progress, \

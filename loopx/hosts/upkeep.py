@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from loopx.commands import checks, monitor, owner
 from loopx.commands.context import Context
 from loopx.commands.effects import Effects, Usage
-from loopx.control_plane import goals, monitors, turns
-from loopx.control_plane.outcomes import Report
+from loopx.control_plane.transitions import goals, monitors, turns
+from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError
 from loopx.hosts import driven_turn
 from loopx.hosts.progress import Progress

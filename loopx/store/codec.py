@@ -5,7 +5,7 @@ from zlib import crc32
 
 import orjson
 
-from loopx.control_plane.state import RECORD_TYPES, Changes
+from loopx.control_plane.model.state import RECORD_TYPES, Changes
 from loopx.errors import LoopxError
 
 FORMAT = 1

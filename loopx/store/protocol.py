@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 from loopx.store.codec import Commit
 from loopx.store.image import Image

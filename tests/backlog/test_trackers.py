@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from loopx.backlog.formats import read
 from loopx.backlog.items import GateItem, MonitorItem, TodoItem
-from loopx.control_plane import values
+from loopx.control_plane.model import values
 
 
 def by_id(backlog):

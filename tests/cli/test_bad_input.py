@@ -190,7 +190,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_and_time_cap(world):
 
 
 def test_the_limit_on_open_todos(world, monkeypatch):
-    monkeypatch.setattr("loopx.control_plane.todos.MAX_OPEN_TODOS", 1)
+    monkeypatch.setattr("loopx.control_plane.transitions.todos.MAX_OPEN_TODOS", 1)
     world.add("One")
     assert world.attempt("todo add Two").code == "limit_exceeded"
 

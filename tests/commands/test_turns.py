@@ -177,7 +177,7 @@ def test_void_returns_the_charge_once_and_keeps_the_cost(world):
 
 
 def test_a_longer_window_takes_in_spends_that_had_aged_out(world, monkeypatch):
-    monkeypatch.setattr("loopx.control_plane.quota.EXACT_SPENDS", 2)
+    monkeypatch.setattr("loopx.control_plane.transitions.quota.EXACT_SPENDS", 2)
     world("goal set --window-hours 1 --todo-turn-limit 99")
     world.add("Work")
     for number in range(6):

@@ -5,7 +5,7 @@ from unittest import mock
 
 from loopx.commands import Context, LoopxError
 from loopx.commands.effects import Effects, Usage
-from loopx.control_plane.turns import Report
+from loopx.control_plane.transitions.turns import Report
 from loopx.hosts import driven_turn
 from tests.control_plane.settlement_oracle import (
     CLOSE,

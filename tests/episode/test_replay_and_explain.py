@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from loopx.control_plane import interpreters
-from loopx.control_plane.verdict import TABLE
+from loopx.control_plane.interpreters import decision as interpreters
+from loopx.control_plane.model.verdict import TABLE
 from loopx.store import codec
 
 LAYERS = ["lifecycle", "recovery", "quota", "work_lane", "capability_gate", "episode_guard"]

@@ -1,8 +1,8 @@
 """The capability gate: a todo that lacks a capability becomes a repair, or a question for the owner."""
 
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.records import OWNER_CAPABILITIES
-from loopx.control_plane.verdict import Verdict
+from loopx.control_plane.model.records import OWNER_CAPABILITIES
+from loopx.control_plane.model.verdict import Verdict
 
 REPAIR_ATTEMPTS = 3
 

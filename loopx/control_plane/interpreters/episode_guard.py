@@ -2,9 +2,9 @@
 
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.interpreters.work_lane import held
-from loopx.control_plane.records import PLAN
-from loopx.control_plane.values import iso
-from loopx.control_plane.verdict import Verdict
+from loopx.control_plane.model.records import PLAN
+from loopx.control_plane.model.values import iso
+from loopx.control_plane.model.verdict import Verdict
 
 REPLANS = 2
 ATTEMPTS = {"inbox_message": 3, "monitor_due": 3, "plan_empty": REPLANS}  # a replan cannot help these

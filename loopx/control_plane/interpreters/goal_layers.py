@@ -1,11 +1,11 @@
 """The layers that can answer for the whole goal, before any work is looked at."""
 
-from loopx.control_plane import quota as ledger
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.interpreters.work_lane import wide_gates
-from loopx.control_plane.records import Turn
-from loopx.control_plane.values import iso
-from loopx.control_plane.verdict import Verdict
+from loopx.control_plane.model.records import Turn
+from loopx.control_plane.model.values import iso
+from loopx.control_plane.model.verdict import Verdict
+from loopx.control_plane.transitions import quota as ledger
 
 
 def lifecycle(situation: Situation) -> Verdict | None:

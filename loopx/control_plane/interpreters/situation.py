@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from operator import attrgetter
 
-from loopx.control_plane.records import ASSUMED_CAPABILITIES, Gate, Todo
-from loopx.control_plane.state import State
-from loopx.control_plane.values import DAY, fingerprint
-from loopx.control_plane.verdict import Request, Verdict
+from loopx.control_plane.model.records import ASSUMED_CAPABILITIES, Gate, Todo
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import DAY, fingerprint
+from loopx.control_plane.model.verdict import Request, Verdict
 
 ABSENT_AFTER = DAY
 _NO_BEARING = (

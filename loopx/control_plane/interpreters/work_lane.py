@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from loopx.control_plane import leases
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.records import MESSAGE, MONITOR, PLAN, Gate, Monitor, Todo
-from loopx.control_plane.values import iso
-from loopx.control_plane.verdict import Verdict
+from loopx.control_plane.model.records import MESSAGE, MONITOR, PLAN, Gate, Monitor, Todo
+from loopx.control_plane.model.values import iso
+from loopx.control_plane.model.verdict import Verdict
+from loopx.control_plane.transitions import leases
 
 
 def work_lane(situation: Situation, todos: Iterable[Todo] | None = None) -> Iterator[Verdict]:

@@ -1,8 +1,8 @@
 """What outcomes do to a subject's episode, its guard and the long memory; and the signals that follow."""
 
-from loopx.control_plane.records import PLAN, Guard
-from loopx.control_plane.state import State
-from loopx.control_plane.values import MINUTE, cut, fingerprint
+from loopx.control_plane.model.records import PLAN, Guard
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import MINUTE, cut, fingerprint
 from loopx.episode.alarms import Limits, Signal
 from loopx.episode.episode import CALL, WRITE
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from loopx.control_plane import guard
-from loopx.control_plane.records import OWNER_CAPABILITIES, PLAN, Todo
-from loopx.control_plane.state import State
-from loopx.control_plane.values import MAX_OPEN_TODOS
+from loopx.control_plane.model.records import OWNER_CAPABILITIES, PLAN, Todo
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import MAX_OPEN_TODOS
+from loopx.control_plane.transitions import guard
 from loopx.errors import LoopxError
 
 # What an author says about a todo, as opposed to what has happened to it.

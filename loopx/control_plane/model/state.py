@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from typing import Any, Protocol, TypeVar
 
-from loopx.control_plane.records import (
+from loopx.control_plane.model.records import (
     MESSAGE,
     MONITOR,
     PLAN,

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loopx.control_plane import quota
-from loopx.control_plane.records import Gate
-from loopx.control_plane.state import State
-from loopx.control_plane.steps import Caller
-from loopx.control_plane.values import DAY, fingerprint
+from loopx.control_plane.model.records import Gate
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import DAY, fingerprint
+from loopx.control_plane.packet.steps import Caller
+from loopx.control_plane.transitions import quota
 
 REMIND_AFTER = DAY
 

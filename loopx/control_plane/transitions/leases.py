@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from loopx.control_plane import values
-from loopx.control_plane.records import Lease
-from loopx.control_plane.state import State
+from loopx.control_plane.model import values
+from loopx.control_plane.model.records import Lease
+from loopx.control_plane.model.state import State
 from loopx.errors import usage
 
 DEFAULT_TTL = "45m"

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from loopx.control_plane import turns
-from loopx.control_plane.gates import open_gates
-from loopx.control_plane.interpreters import decide
+from loopx.control_plane.interpreters.decision import decide
+from loopx.control_plane.interpreters.derived_gates import open_gates
 from loopx.control_plane.interpreters.situation import ABSENT_AFTER, Situation
-from loopx.control_plane.records import Gate, Turn
-from loopx.control_plane.state import State
-from loopx.control_plane.values import fingerprint
-from loopx.control_plane.verdict import Request, Verdict
+from loopx.control_plane.model.records import Gate, Turn
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import fingerprint
+from loopx.control_plane.model.verdict import Request, Verdict
+from loopx.control_plane.transitions import turns
 
 MANY_AGENTS = 200
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
-from loopx.control_plane import goals, leases, outcomes, quota
 from loopx.control_plane.effect_program import SettlementIdentity, SettlementReceipt, StepKind
-from loopx.control_plane.outcomes import Report
-from loopx.control_plane.records import PLAN, Lease, Turn
-from loopx.control_plane.state import State
-from loopx.control_plane.values import MAX_NUMBER, cut
-from loopx.control_plane.verdict import Request, Verdict
+from loopx.control_plane.model.records import PLAN, Lease, Turn
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import MAX_NUMBER, cut
+from loopx.control_plane.model.verdict import Request, Verdict
+from loopx.control_plane.transitions import goals, leases, outcomes, quota
+from loopx.control_plane.transitions.outcomes import Report
 
 UNCHARGED = ("rate-limited", "cancelled")
 RECENT_TURNS, KEPT_REPORTS = 40, 3

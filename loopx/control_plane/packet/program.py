@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from loopx.control_plane import monitors, quota
 from loopx.control_plane.effect_program import EffectStep
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.records import Gate
-from loopx.control_plane.scheduler import PAUSED
-from loopx.control_plane.steps import WORK, Caller
-from loopx.control_plane.verdict import Verdict
+from loopx.control_plane.model.records import Gate
+from loopx.control_plane.model.verdict import Verdict
+from loopx.control_plane.packet.scheduler import PAUSED
+from loopx.control_plane.packet.steps import WORK, Caller
+from loopx.control_plane.transitions import monitors, quota
 
 
 def host_steps(

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.monitors import is_live
-from loopx.control_plane.state import State
-from loopx.control_plane.values import MINUTE, fingerprint, optional_iso
-from loopx.control_plane.verdict import Verdict
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import MINUTE, fingerprint, optional_iso
+from loopx.control_plane.model.verdict import Verdict
+from loopx.control_plane.transitions.monitors import is_live
 
 BACKOFF_MINUTES = {"active": [3], "monitor": [15, 30, 60], "peer": [10, 20, 30, 60], "owner": [30, 60, 120]}
 PAUSED = "PAUSED"  # the status of a stopped Codex App automation, acknowledged in place of a rule

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import orjson
 
-from loopx.control_plane import guard, notices, program, quota, scheduler, turns
-from loopx.control_plane.gates import open_gates
+from loopx.control_plane.interpreters.derived_gates import open_gates
 from loopx.control_plane.interpreters.situation import Situation
-from loopx.control_plane.records import PLAN, Gate, Goal, Message, Monitor, Todo
-from loopx.control_plane.state import State
-from loopx.control_plane.steps import Caller, next_effect
-from loopx.control_plane.values import cut, iso
-from loopx.control_plane.verdict import Verdict
+from loopx.control_plane.model.records import PLAN, Gate, Goal, Message, Monitor, Todo
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import cut, iso
+from loopx.control_plane.model.verdict import Verdict
+from loopx.control_plane.packet import notices, program, scheduler
+from loopx.control_plane.packet.steps import Caller, next_effect
+from loopx.control_plane.transitions import guard, quota, turns
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet

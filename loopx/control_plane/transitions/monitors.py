@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from loopx.control_plane import guard, todos
-from loopx.control_plane.records import MONITOR, Monitor
-from loopx.control_plane.state import State
-from loopx.control_plane.values import cut, fingerprint, iso
+from loopx.control_plane.model.records import MONITOR, Monitor
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import cut, fingerprint, iso
+from loopx.control_plane.transitions import guard, todos
 
 FAILURES_BEFORE_NEWS = 3
 Observation = Literal["baseline", "changed", "unchanged", "failed"]

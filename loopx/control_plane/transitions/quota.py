@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from loopx.control_plane.records import Goal, Turn
-from loopx.control_plane.state import State
-from loopx.control_plane.values import DAY, HOUR, MAX_NUMBER, MINUTE, iso, optional_iso
+from loopx.control_plane.model.records import Goal, Turn
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import DAY, HOUR, MAX_NUMBER, MINUTE, iso, optional_iso
 
 EXACT_SPENDS = 1500  # a larger allowance shares time buckets, so the live table stays this small
 LONGEST_MINIMUM_COOLDOWN = HOUR

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopx.control_plane.records import Gate
+from loopx.control_plane.model.records import Gate
 
 POLICY_VERSION = 1  # raise it whenever the same input could get another verdict
 

@@ -1,9 +1,9 @@
 """A goal's life: pausing, closing, and what stands in the way of closing."""
 
-from loopx.control_plane import guard
-from loopx.control_plane.monitors import is_live
-from loopx.control_plane.records import MESSAGE, MONITOR, PLAN
-from loopx.control_plane.state import State
+from loopx.control_plane.model.records import MESSAGE, MONITOR, PLAN
+from loopx.control_plane.model.state import State
+from loopx.control_plane.transitions import guard
+from loopx.control_plane.transitions.monitors import is_live
 from loopx.errors import LoopxError
 
 

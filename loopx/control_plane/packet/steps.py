@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from loopx.control_plane.effect_program import EffectStep
-from loopx.control_plane.quota import Overrun
-from loopx.control_plane.records import MONITOR, OWNER_CAPABILITIES, Gate, Goal
+from loopx.control_plane.model.records import MONITOR, OWNER_CAPABILITIES, Gate, Goal
+from loopx.control_plane.transitions.quota import Overrun
 
 WORK = EffectStep("work", "agent", on_failure="settle")
 

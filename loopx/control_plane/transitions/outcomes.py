@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopx.control_plane import gates, guard, monitors, todos
-from loopx.control_plane.records import PLAN, Gate, Message, Monitor, Todo, Turn
-from loopx.control_plane.state import State
-from loopx.control_plane.values import cut, fingerprint
+from loopx.control_plane.model.records import PLAN, Gate, Message, Monitor, Todo, Turn
+from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import cut, fingerprint
+from loopx.control_plane.transitions import gates, guard, monitors, todos
 
 WORKED = ("done", "progress", "no-progress")
 
