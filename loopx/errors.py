@@ -1,5 +1,8 @@
 """The one error type, and the exit status of each code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 EXIT_STATUS = {"usage": 2, "busy": 4, "state_damaged": 5, "state_newer": 5, "interrupted": 130}
 
 
@@ -25,3 +28,15 @@ class LoopxError(Exception):
 
 def usage(message: str, hint: str = "Add --help to the command to see what it takes.") -> LoopxError:
     return LoopxError("usage", message, hint)
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise LoopxError(
+            "missing_extra",
+            f"this needs the {extra} extra ({error.name} is not installed)",
+            f"Install loopx-harness[{extra}] the way you installed loopx.",
+        ) from None

@@ -9,7 +9,7 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
-from loopx.cli.binding import bind
+from loopx.runtime.binding import bind
 from tests.packets import assert_coherent
 from tests.world import ROOT, World
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from loopx import __version__
-from loopx.cli import catalog
-from loopx.cli.binding import COMMON, Call
-from loopx.commands.signature import REQUIRED, Parameter, parameters
 from loopx.errors import usage
+from loopx.runtime import catalog
+from loopx.runtime.binding import COMMON, Call
+from loopx.runtime.signature import REQUIRED, Parameter, parameters
 
 ABOUT = "A control plane for long-running agents: ask once per turn whether to run, and on what."
 START = "Start with `loopx demo`, or with `loopx run --plan PLAN.md --host claude`."

@@ -27,7 +27,7 @@ def main() -> None:
 
 
 def invoke(argv: Sequence[str]) -> int:
-    from loopx.cli.binding import Call
+    from loopx.runtime.binding import Call
 
     call, as_text = Call(next(iter(argv), ""), {}), _wants_text(argv)
     try:
@@ -67,7 +67,7 @@ def _wants_text(argv: Sequence[str]) -> bool:
 
 
 def _bind(argv: Sequence[str]) -> Any:
-    from loopx.cli.binding import bind
+    from loopx.runtime.binding import bind
 
     if "_LOOPX_COMPLETE" not in os.environ and (call := bind(argv)):
         return call
@@ -77,9 +77,9 @@ def _bind(argv: Sequence[str]) -> Any:
 
 
 def _execute(name: str, arguments: dict[str, Any], *, as_text: bool) -> dict[str, Any]:
-    from loopx.cli import catalog
-    from loopx.cli.binding import COMMON, FORMAT
-    from loopx.commands.context import Context
+    from loopx.runtime import catalog
+    from loopx.runtime.binding import COMMON, FORMAT
+    from loopx.runtime.context import Context
 
     FORMAT.convert(arguments.pop("format", None))
     ctx = Context(

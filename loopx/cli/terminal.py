@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console, Group
 from rich.text import Text
 
-from loopx.cli import render
+from loopx.cli.views import render
 
 SLOW = {
     "todo import": "Importing",

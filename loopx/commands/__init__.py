@@ -9,7 +9,7 @@
 A function returns what the command prints as JSON, and raises `LoopxError` where it is refused.
 """
 
-from loopx.commands.context import Context
 from loopx.errors import LoopxError
+from loopx.runtime.context import Context
 
 __all__ = ["Context", "LoopxError"]

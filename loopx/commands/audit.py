@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.options import Capabilities
-from loopx.commands.signature import command
 from loopx.control_plane.interpreters import decision as interpreters
 from loopx.control_plane.interpreters.admission import admit
 from loopx.control_plane.interpreters.situation import Situation
@@ -16,6 +13,9 @@ from loopx.control_plane.model.verdict import POLICY_VERSION, RANK, Request, Ver
 from loopx.control_plane.transitions import quota
 from loopx.episode.chooser import MISMATCHES_SHOWN, judge
 from loopx.errors import LoopxError, usage
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.options import Capabilities
+from loopx.runtime.signature import command
 from loopx.store.codec import Commit
 from loopx.store.image import Image
 

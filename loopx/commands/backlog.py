@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from loopx.backlog import formats
 from loopx.backlog.items import Backlog, TodoItem
 from loopx.commands import todo as todo_commands
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.signature import command, parameters
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Gate, Monitor, Todo
 from loopx.control_plane.transitions import goals, todos
 from loopx.errors import LoopxError
-from loopx.store import disk
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.signature import command, parameters
+from loopx.system import disk
 
 
 @command

@@ -4,8 +4,6 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.signature import AtMost, command
 from loopx.control_plane.interpreters.decision import choose_work
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.model import values
@@ -18,6 +16,8 @@ from loopx.control_plane.transitions.todos import require_open
 from loopx.episode.chooser import judge
 from loopx.episode.plain import plain
 from loopx.errors import usage
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.signature import AtMost, command
 
 About = Annotated[
     str | None,

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Annotated
 
-from loopx.commands.context import Context, Result
-from loopx.commands.options import Capabilities, Limit, Offset
-from loopx.commands.signature import command
-from loopx.commands.views import archived, brief, view
 from loopx.control_plane.interpreters.admission import foreseen_gates
 from loopx.control_plane.interpreters.derived_gates import open_gates
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Gate
 from loopx.control_plane.transitions import gates, goals, todos
 from loopx.errors import LoopxError, usage
+from loopx.runtime.context import Context, Result
+from loopx.runtime.options import Capabilities, Limit, Offset
+from loopx.runtime.signature import command
+from loopx.runtime.views import archived, brief, view
 
 
 @command

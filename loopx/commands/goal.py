@@ -4,16 +4,16 @@ import os
 import re
 from typing import Annotated, Any, Literal
 
-from loopx.commands import checks
-from loopx.commands.context import THREAD_VARIABLES, Context, Result, Transaction
-from loopx.commands.options import Limit, Offset
-from loopx.commands.signature import command
-from loopx.commands.views import brief, view
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Goal
 from loopx.control_plane.packet.steps import Caller, next_effect
 from loopx.control_plane.transitions import goals, quota
 from loopx.errors import LoopxError, usage
+from loopx.runtime import checks
+from loopx.runtime.context import THREAD_VARIABLES, Context, Result, Transaction
+from loopx.runtime.options import Limit, Offset
+from loopx.runtime.signature import command
+from loopx.runtime.views import brief, view
 from loopx.store import codec, discovery
 
 Objective = Annotated[str, "What the goal is for.", values.text]

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import orjson
 
-from loopx.commands import wiring
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.signature import command
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MINUTE, iso
 from loopx.errors import LoopxError, usage
+from loopx.runtime import wiring
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.signature import command
 from loopx.store import codec
 from loopx.store.image import Image
 

@@ -3,14 +3,14 @@
 from itertools import chain, islice
 from typing import Annotated
 
-from loopx.commands.context import Context, Result
-from loopx.commands.options import Limit, Offset
-from loopx.commands.signature import command
-from loopx.commands.views import archived, brief, view
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import MESSAGE, Message
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
+from loopx.runtime.context import Context, Result
+from loopx.runtime.options import Limit, Offset
+from loopx.runtime.signature import command
+from loopx.runtime.views import archived, brief, view
 
 
 @command

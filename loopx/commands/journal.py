@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.options import Limit
-from loopx.commands.signature import command
 from loopx.control_plane.model import values
 from loopx.control_plane.transitions import turns
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.options import Limit
+from loopx.runtime.signature import command
 from loopx.store import codec
 from loopx.store.codec import Commit
 

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from loopx.commands.context import Context, Result
-from loopx.commands.options import Limit
-from loopx.commands.signature import command
 from loopx.control_plane.model import values
 from loopx.control_plane.transitions.guard import GOAL_CONTEXT
+from loopx.runtime.context import Context, Result
+from loopx.runtime.options import Limit
+from loopx.runtime.signature import command
 
 Where = Annotated[str, "Packets show `goal` and the selected todo's id.", values.label]
 

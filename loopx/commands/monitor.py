@@ -3,16 +3,16 @@
 from typing import Annotated
 
 from loopx.commands import settlement
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.effects import Usage
-from loopx.commands.options import Limit, Offset, ReportedTurn
-from loopx.commands.signature import command
-from loopx.commands.views import brief, view
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import MONITOR, Monitor
 from loopx.control_plane.transitions import goals, monitors
 from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError, usage
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.effects import Usage
+from loopx.runtime.options import Limit, Offset, ReportedTurn
+from loopx.runtime.signature import command
+from loopx.runtime.views import brief, view
 
 MonitorId = Annotated[str, "The monitor's id.", values.identifier]
 _DEFINITION = ("text", "cadence", "probe", "on_change", "expires_at", "watch_only", "unchanged_limit")
@@ -117,7 +117,7 @@ def poll(
 
 def _probe(probe: str, root: str, timeout: float) -> tuple[str, str | None]:
     """A probe's output, and why it does not count, if it does not."""
-    from loopx.commands import process
+    from loopx.system import process
 
     # Progress and warnings go to stderr, and would look like changes.
     exit_code, output, is_whole = process.shell(probe, root, timeout, stderr=False)

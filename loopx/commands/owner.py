@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.options import Capabilities
-from loopx.commands.signature import command
-from loopx.commands.views import brief
 from loopx.control_plane.interpreters.admission import foreseen_gates
 from loopx.control_plane.interpreters.decision import decide
 from loopx.control_plane.interpreters.situation import Situation
@@ -16,6 +12,10 @@ from loopx.control_plane.packet import notices
 from loopx.control_plane.packet.notices import Notice
 from loopx.control_plane.packet.steps import next_effect
 from loopx.control_plane.transitions import guard, monitors, quota
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.options import Capabilities
+from loopx.runtime.signature import command
+from loopx.runtime.views import brief
 
 SHOWN = 5
 MOST_IN_A_MESSAGE = 20
@@ -32,7 +32,7 @@ def notify(ctx: Context, *, available_capability: Capabilities = ()) -> Result:
 
     Example: loopx notify
     """
-    from loopx.commands import channel
+    from loopx.channels import apprise_urls as channel
 
     with ctx.read() as tx:
         standing = _standing(tx, available_capability)

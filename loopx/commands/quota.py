@@ -3,9 +3,6 @@
 import os
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.options import Capabilities, Ttl
-from loopx.commands.signature import command
 from loopx.control_plane.interpreters import goal_layers
 from loopx.control_plane.interpreters.admission import admit, note_decision
 from loopx.control_plane.interpreters.situation import Situation
@@ -16,6 +13,9 @@ from loopx.control_plane.packet.building import packet
 from loopx.control_plane.transitions import quota, turns
 from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.options import Capabilities, Ttl
+from loopx.runtime.signature import command
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet

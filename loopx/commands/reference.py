@@ -3,9 +3,9 @@
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
-from loopx.commands.context import Context, Result
-from loopx.commands.signature import command
 from loopx.control_plane import shapes
+from loopx.runtime.context import Context, Result
+from loopx.runtime.signature import command
 
 SHAPES = {"packet": shapes.Packet, "settlement": shapes.Settlement, "error": shapes.ErrorResult}
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}

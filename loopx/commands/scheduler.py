@@ -4,14 +4,14 @@ import os
 import re
 from typing import Annotated
 
-from loopx.commands.context import THREAD_VARIABLES, Context, Result, Transaction
-from loopx.commands.options import Capabilities
-from loopx.commands.signature import command
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Thread
 from loopx.control_plane.packet import scheduler
 from loopx.control_plane.packet.steps import next_effect
 from loopx.errors import LoopxError, usage
+from loopx.runtime.context import THREAD_VARIABLES, Context, Result, Transaction
+from loopx.runtime.options import Capabilities
+from loopx.runtime.signature import command
 
 KEPT_THREADS = 500
 

@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from loopx.commands.context import Context, Transaction
-from loopx.commands.effects import Effects, Usage
-from loopx.commands.options import Evidence, ReportedTurn
-from loopx.commands.signature import AtMost, command
 from loopx.control_plane.effect_program import (
     EffectStep,
     SettlementFailure,
@@ -20,6 +16,10 @@ from loopx.control_plane.packet.steps import WORK, next_effect
 from loopx.control_plane.transitions import turns
 from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError, usage
+from loopx.runtime.context import Context, Transaction
+from loopx.runtime.effects import Effects, Usage
+from loopx.runtime.options import Evidence, ReportedTurn
+from loopx.runtime.signature import AtMost, command
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Settlement

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.options import TodoId, Ttl
-from loopx.commands.signature import AtMost, command
-from loopx.commands.views import view
 from loopx.control_plane.effect_program import SettlementIdentity, SettlementPlan, SettlementResult
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Lease
 from loopx.control_plane.transitions import goals, leases, todos, turns
 from loopx.errors import LoopxError
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.options import TodoId, Ttl
+from loopx.runtime.signature import AtMost, command
+from loopx.runtime.views import view
 
 Key = Annotated[str | None, "Makes a retry return the first result.", values.foreign_id]
 Version = Annotated[int | None, "Refuse unless the lease has this version (0: no lease).", values.between(0)]

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
 
-from loopx.commands import checks
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.options import MOST_CAPABILITIES, Evidence, Limit, Offset, TodoId
-from loopx.commands.signature import AtMost, command
-from loopx.commands.views import archived, brief, view
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import OWNER_CAPABILITIES, Priority, Todo, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.transitions import goals, leases, todos, turns
 from loopx.errors import usage
+from loopx.runtime import checks
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.options import MOST_CAPABILITIES, Evidence, Limit, Offset, TodoId
+from loopx.runtime.signature import AtMost, command
+from loopx.runtime.views import archived, brief, view
 
 After = Annotated[Sequence[str], "A todo that must be done first.", values.identifier]
 Verify = Annotated[str | None, "A shell command that must pass for it to be done.", values.system_text]

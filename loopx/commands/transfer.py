@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Annotated, Any, BinaryIO
 
-from loopx.commands.context import Context, Result, Transaction
-from loopx.commands.signature import command
-from loopx.commands.views import archived
 from loopx.control_plane.model import values
 from loopx.control_plane.packet.steps import Caller, next_effect
 from loopx.errors import LoopxError, usage
-from loopx.store import codec, discovery, disk
+from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.signature import command
+from loopx.runtime.views import archived
+from loopx.store import codec, discovery
 from loopx.store.codec import Commit
 from loopx.store.files import FileStore
 from loopx.store.image import Image
 from loopx.store.protocol import Store
+from loopx.system import disk
 
 LONGEST_LINE = 8 * values.MAX_IMPORT_BYTES
 

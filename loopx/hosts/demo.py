@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from loopx.commands.context import Context, Result
-from loopx.commands.signature import command
 from loopx.errors import LoopxError
+from loopx.runtime.context import Context, Result
+from loopx.runtime.signature import command
 
 PLAN = """\
 # A word counter

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from loopx.commands.context import Context, Result
-from loopx.commands.options import Host
-from loopx.commands.signature import command
 from loopx.control_plane.model.records import Thread
 from loopx.control_plane.model.values import HOUR
 from loopx.errors import LoopxError, usage
+from loopx.runtime.context import Context, Result
+from loopx.runtime.options import Host
+from loopx.runtime.signature import command
 
 Payload = Mapping[str, Any]
 MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
@@ -110,8 +110,8 @@ def _packet(ctx: Context, thread: Thread) -> Mapping[str, Any]:
 
 
 def _briefing(packet: Mapping[str, Any]) -> str:
-    from loopx.commands.wiring import loopx_word
     from loopx.hosts import prompts
+    from loopx.runtime.wiring import loopx_word
 
     return prompts.for_thread(packet, loopx_word())
 

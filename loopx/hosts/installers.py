@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from loopx.commands import wiring
-from loopx.commands.context import Context, Result
-from loopx.commands.options import Capabilities, Host
-from loopx.commands.signature import command
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
 from loopx.hosts import prompts
-from loopx.store import discovery, disk
+from loopx.runtime import wiring
+from loopx.runtime.context import Context, Result
+from loopx.runtime.options import Capabilities, Host
+from loopx.runtime.signature import command
+from loopx.store import discovery
+from loopx.system import disk
 
 LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
 OUR_MARK = "Written by `loopx install`"

@@ -8,9 +8,9 @@ import orjson
 
 from loopx import __version__
 from loopx.commands import episode, gate, monitor, quota, settlement, todo
-from loopx.commands.context import Context, Result, needs_extra
-from loopx.commands.signature import command, parameters
-from loopx.errors import LoopxError, usage
+from loopx.errors import LoopxError, needs_extra, usage
+from loopx.runtime.context import Context, Result
+from loopx.runtime.signature import command, parameters
 
 TOOLS: dict[str, Callable[..., Any]] = {
     "should_run": quota.should_run,

@@ -5,7 +5,8 @@ import stat
 from collections.abc import Iterator
 
 from loopx.errors import LoopxError
-from loopx.store import disk, files
+from loopx.store import files
+from loopx.system import disk
 
 NAME = ".loopx"
 

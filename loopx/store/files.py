@@ -8,9 +8,10 @@ from contextlib import contextmanager, nullcontext, suppress
 import orjson
 
 from loopx.errors import LoopxError
-from loopx.store import codec, disk, protocol
+from loopx.store import codec, protocol
 from loopx.store.codec import Commit
 from loopx.store.journal import CHECKPOINT, JOURNAL, FileLedger
+from loopx.system import disk
 
 MARKER = "loopx-state.json"
 MARKER_LINE = codec.seal({"format": codec.FORMAT})

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import BinaryIO
 from zlib import crc32
 
-from loopx.store import disk
+from loopx.system import disk
 
 Segment = tuple[str, int]  # file name and size
 PREFIX = "index-"

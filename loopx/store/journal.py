@@ -8,9 +8,10 @@ from itertools import islice
 from typing import BinaryIO
 
 from loopx.errors import LoopxError
-from loopx.store import codec, disk, index
+from loopx.store import codec, index
 from loopx.store.codec import Commit
 from loopx.store.protocol import Ledger
+from loopx.system import disk
 
 JOURNAL, CHECKPOINT = "journal.jsonl", "checkpoint.jsonl"
 

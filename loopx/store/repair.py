@@ -5,9 +5,10 @@ from contextlib import suppress
 from itertools import chain
 
 from loopx.errors import LoopxError
-from loopx.store import codec, disk
+from loopx.store import codec
 from loopx.store.codec import Commit
 from loopx.store.journal import JOURNAL, FileLedger
+from loopx.system import disk
 
 
 def rebuild(directory: str, backup: str, *, accept_loss: bool) -> list[str]:

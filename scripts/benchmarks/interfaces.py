@@ -9,9 +9,10 @@ import statistics
 import sys
 from functools import partial
 
-from loopx.cli import app, catalog
-from loopx.cli.binding import COMMON, bind
+from loopx.cli import app
 from loopx.commands import Context, quota, todo
+from loopx.runtime import catalog
+from loopx.runtime.binding import COMMON, bind
 from scripts.benchmarks import timing
 from scripts.benchmarks.states import add_todos, serial, turn
 from scripts.benchmarks.timing import FLOORS, LOOPX, figure, heading, loopx, medians, ratio, run, timed

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopx.cli import app, catalog
-from loopx.cli.binding import COMMON
+from loopx.cli import app
 from loopx.commands import Context, LoopxError, todo
-from loopx.commands.signature import parameters
+from loopx.runtime import catalog
+from loopx.runtime.binding import COMMON
+from loopx.runtime.signature import parameters
 from tests.packets import validator
 
 HOSTILE = [

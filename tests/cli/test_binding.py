@@ -11,10 +11,11 @@ import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopx.cli import app, catalog
-from loopx.cli.binding import COMMON, bind
-from loopx.commands.signature import REQUIRED, parameters
+from loopx.cli import app
 from loopx.errors import LoopxError
+from loopx.runtime import catalog
+from loopx.runtime.binding import COMMON, bind
+from loopx.runtime.signature import REQUIRED, parameters
 from tests.world import LOOPX
 
 VALUES = st.sampled_from(["x", "", "two words", "-1", "a=b", "-", "done", "中文", "todo", "- dash"])

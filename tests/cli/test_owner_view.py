@@ -8,7 +8,8 @@ import signal
 import pytest
 from rich.cells import cell_len
 
-from loopx.cli import app, catalog
+from loopx.cli import app
+from loopx.runtime import catalog
 
 NASTY = "[bold red]解析器[/] 🙂 \x1b]0;title\x07\x1b[2J\u202e :smile: " + "很长" * 60
 

@@ -4,9 +4,9 @@ from contextlib import contextmanager, suppress
 from unittest import mock
 
 from loopx.commands import Context, LoopxError
-from loopx.commands.effects import Effects, Usage
 from loopx.control_plane.transitions.turns import Report
-from loopx.hosts import driven_turn
+from loopx.hosts.driver import driven_turn
+from loopx.runtime.effects import Effects, Usage
 from tests.control_plane.settlement_oracle import (
     CLOSE,
     SPEND,

@@ -4,7 +4,6 @@ from copy import deepcopy
 
 import pytest
 
-from loopx.commands.context import Transaction
 from loopx.control_plane.effect_program import (
     EffectProgram,
     EffectTurn,
@@ -15,6 +14,7 @@ from loopx.control_plane.effect_program import (
     SettlementResult,
 )
 from loopx.errors import LoopxError
+from loopx.runtime.context import Transaction
 from tests.control_plane.settlement_adapters import ADAPTERS, Commands, Driver, fault, journal
 from tests.control_plane.settlement_oracle import (
     CLOSE,

@@ -11,7 +11,7 @@ import zlib
 from collections import Counter
 from pathlib import Path
 
-from loopx.cli import catalog
+from loopx.runtime import catalog
 from loopx.store import files, image
 
 SOAK = os.environ.get("LOOPX_TEST_SOAK") == "1"

@@ -18,7 +18,7 @@ from unittest import mock
 
 import pytest
 
-from loopx.cli.catalog import COMMANDS
+from loopx.runtime.catalog import COMMANDS
 from tests.store.harness import SOAK, Child, assert_sound, checkpoint_often, forget, parse, play_turns
 from tests.world import World
 

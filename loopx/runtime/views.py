@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from loopx.commands.context import Transaction
 from loopx.control_plane.model.values import cut, iso
+from loopx.runtime.context import Transaction
 from loopx.store.codec import decode_rows
 
 TIMES = ("_at", "_until", "deadline", "not_before")

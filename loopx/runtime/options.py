@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from loopx.commands.signature import AtMost
 from loopx.control_plane.model import values
+from loopx.runtime.signature import AtMost
 
 MOST_CAPABILITIES = 16
 

@@ -2,8 +2,7 @@
 
 import os
 
-from loopx.commands.context import needs_extra
-from loopx.errors import LoopxError
+from loopx.errors import LoopxError, needs_extra
 
 
 def configured_url() -> str | None:

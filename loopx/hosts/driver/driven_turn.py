@@ -9,9 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from loopx.commands import checks, process, wiring
-from loopx.commands.context import Context
-from loopx.commands.effects import Effects, Usage
 from loopx.control_plane.effect_program import SettlementPlan, SettlementResult, StepKind
 from loopx.control_plane.model.records import Todo, Turn
 from loopx.control_plane.transitions import goals, leases, quota, turns
@@ -19,7 +16,11 @@ from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError
 from loopx.hosts import adapters, prompts
 from loopx.hosts.adapters import ADAPTERS, Launch, Reading
-from loopx.hosts.seats import Seat, seated
+from loopx.hosts.driver.seats import Seat, seated
+from loopx.runtime import checks, wiring
+from loopx.runtime.context import Context
+from loopx.runtime.effects import Effects, Usage
+from loopx.system import process
 
 
 class AgentSpec(NamedTuple):

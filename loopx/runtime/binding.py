@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from loopx.cli import catalog
-from loopx.commands.signature import REQUIRED, Parameter, parameters
 from loopx.errors import usage
+from loopx.runtime import catalog
+from loopx.runtime.signature import REQUIRED, Parameter, parameters
 
 
 def _common(name: str, kind: type, help: str, *choices: str) -> Parameter:

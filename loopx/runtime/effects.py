@@ -6,13 +6,13 @@ Every effect looks for its own receipt first and commits at most once, so any of
 import os
 from typing import NamedTuple
 
-from loopx.commands import checks
-from loopx.commands.context import Context, Transaction
 from loopx.control_plane.model.records import MESSAGE, Todo, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.transitions import goals, turns
 from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError
+from loopx.runtime import checks
+from loopx.runtime.context import Context, Transaction
 
 
 class Usage(NamedTuple):

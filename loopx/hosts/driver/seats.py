@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from filelock import lock_descriptor, unlock_descriptor
 
-from loopx.store import disk
+from loopx.system import disk
 
 KEPT_LOGS = 50
 # Starts the agent with the seat, which arrives as stderr, and beside it a watchdog without. The watchdog

@@ -10,20 +10,21 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from loopx.commands import goal as goal_commands
-from loopx.commands import process, quota
-from loopx.commands.context import Context, Result
-from loopx.commands.options import Capabilities, Host, Ttl
-from loopx.commands.signature import command
+from loopx.commands import quota
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError, usage
 from loopx.hosts.adapters import ADAPTERS
-from loopx.hosts.driven_turn import AgentSpec, DrivenTurn
-from loopx.hosts.progress import Progress
-from loopx.hosts.seats import Seat
-from loopx.hosts.upkeep import Upkeep
+from loopx.hosts.driver.driven_turn import AgentSpec, DrivenTurn
+from loopx.hosts.driver.progress import Progress
+from loopx.hosts.driver.seats import Seat
+from loopx.hosts.driver.upkeep import Upkeep
+from loopx.runtime.context import Context, Result
+from loopx.runtime.options import Capabilities, Host, Ttl
+from loopx.runtime.signature import command
+from loopx.system import process
 
 STOPS = ("goal_closed", "goal_paused", "budget_exhausted")
 SLICE_SECONDS = 0.5

@@ -21,9 +21,9 @@ from typing import (
     get_origin,
 )
 
-from loopx.commands.context import Context
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
+from loopx.runtime.context import Context
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")

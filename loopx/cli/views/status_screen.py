@@ -6,7 +6,7 @@ from typing import Any
 from rich.cells import chop_cells
 from rich.text import Text
 
-from loopx.cli.lines import Part, command, flat, line, one_line, word
+from loopx.cli.views.lines import Part, command, flat, line, one_line, word
 from loopx.control_plane.model.values import DAY, HOUR, MINUTE, inert, instant
 
 Goal = dict[str, Any]

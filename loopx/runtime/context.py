@@ -10,7 +10,7 @@ from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Goal, Turn
 from loopx.control_plane.model.state import Changes, State
 from loopx.control_plane.packet.steps import Caller, next_effect
-from loopx.errors import LoopxError, usage
+from loopx.errors import LoopxError, needs_extra, usage
 from loopx.store import codec, discovery
 from loopx.store.files import FileStore
 from loopx.store.protocol import Ledger, Store
@@ -245,15 +245,3 @@ def bound_agent(state: State) -> str | None:
         if (name := os.environ.get(variable)) and (thread := state.threads.get(name)):
             return thread.agent_id
     return None
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise LoopxError(
-            "missing_extra",
-            f"this needs the {extra} extra ({error.name} is not installed)",
-            f"Install loopx-harness[{extra}] the way you installed loopx.",
-        ) from None

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from loopx.commands.context import Context
 from loopx.control_plane.model.records import PLAN, Goal, Todo
 from loopx.control_plane.model.values import cut
 from loopx.control_plane.transitions import guard
 from loopx.errors import LoopxError
+from loopx.runtime.context import Context
 
 Check = dict[str, Any]
 TAIL_CHARACTERS = 2000
 
 
 def run(command: str, root: str, goal: Goal) -> Check:
-    from loopx.commands import process
+    from loopx.system import process
 
     try:
         exit_code, output, _ = process.shell(command, root, goal.check_timeout)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from loopx.errors import LoopxError
-from loopx.store import disk
+from loopx.system import disk
 
 
 class Wiring(NamedTuple):

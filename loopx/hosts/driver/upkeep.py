@@ -5,15 +5,16 @@ import threading
 import time
 from collections.abc import Sequence
 
-from loopx.commands import checks, monitor, owner
-from loopx.commands.context import Context
-from loopx.commands.effects import Effects, Usage
+from loopx.commands import monitor, owner
 from loopx.control_plane.transitions import goals, monitors, turns
 from loopx.control_plane.transitions.outcomes import Report
 from loopx.errors import LoopxError
-from loopx.hosts import driven_turn
-from loopx.hosts.progress import Progress
-from loopx.hosts.seats import Seat, occupants
+from loopx.hosts.driver import driven_turn
+from loopx.hosts.driver.progress import Progress
+from loopx.hosts.driver.seats import Seat, occupants
+from loopx.runtime import checks
+from loopx.runtime.context import Context
+from loopx.runtime.effects import Effects, Usage
 
 NOTIFY_RETRY_SECONDS = 60
 

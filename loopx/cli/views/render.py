@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from loopx.cli.lines import command, field, flat, line, one_line, word
-from loopx.cli.status_screen import screen
+from loopx.cli.views.lines import command, field, flat, line, one_line, word
+from loopx.cli.views.status_screen import screen
 from loopx.control_plane.model.values import cut
 
 Result = dict[str, Any]
