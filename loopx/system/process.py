@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
+from loopx.system import secrets
+
 KEPT_BYTES = 1024 * 1024
 TICK_SECONDS = 0.05
 GRACE_SECONDS = 2
-SECRET_VARIABLES = ("LOOPX_STORE", "LOOPX_NOTIFY_URL")
 
 # Ctrl-C reaches only the main thread. Whoever catches it sets this, and every other thread's child stops too.
 interrupted = threading.Event()
@@ -63,9 +64,10 @@ def run(
             is_whole &= _trim(output, KEPT_BYTES)
             output.seek(0)
             data = output.read(KEPT_BYTES)
-            if (masked := _mask(data)) != data:
-                _rewrite(output, masked)
-    return Finished(exit_code, masked.decode(errors="replace"), is_whole)
+            text = data.decode(errors="replace")
+            if (masked := secrets.mask(text)) != text:
+                _rewrite(output, masked.encode())
+    return Finished(exit_code, masked, is_whole)
 
 
 @contextmanager
@@ -109,10 +111,3 @@ def _rewrite(output: IO[bytes], data: bytes) -> None:
     output.truncate(0)
     output.seek(0)
     output.write(data)
-
-
-def _mask(data: bytes) -> bytes:
-    for name in SECRET_VARIABLES:
-        if secret := os.environ.get(name):
-            data = data.replace(os.fsencode(secret), b"$" + name.encode())
-    return data

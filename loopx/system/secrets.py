@@ -1,0 +1,76 @@
+"""The one place that knows what a secret looks like. Text is masked before loopx keeps or sends it."""
+
+import os
+import re
+from collections.abc import Mapping
+
+SHORTEST_SECRET = 8
+SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS")
+SECRET_SHORT_WORDS = {"PASS", "PWD", "PAT", "AUTH", "DSN", "COOKIE", "WEBHOOK"}
+# These name or describe a secret and are none, as in TOKEN_FILE or AUTH_METHOD.
+HARMLESS_ENDINGS = {"FILE", "PATH", "DIR", "ID", "NAME", "TYPE", "METHOD", "MODE", "PREFIX", "USER", "HOST"}
+OUR_SECRETS = ("LOOPX_STORE", "LOOPX_NOTIFY_URL")
+HIDDEN = "***"
+
+# By the text that each form must contain, so that ordinary text never pays for compiling a pattern.
+# A pattern's first group stays, and the rest of its match is hidden.
+TOKEN_FORMS = {
+    "sk-": r"(\bsk-)(?=[\w-]{0,200}\d)[\w-]{20,}",
+    "k_live_": r"(\b[sr]k_live_)\w{16,}",
+    "github_pat_": r"(\bgithub_pat_)\w{20,}",
+    **{prefix: rf"(\b{prefix})\w{{20,}}" for prefix in ("ghp_", "gho_", "ghu_", "ghs_", "ghr_")},
+    "glpat-": r"(\bglpat-)[\w-]{20,}",
+    "xox": r"(\bxox[a-z]-)[\w-]{10,}",
+    "AKIA": r"(\bAKIA)[0-9A-Z]{16}\b",
+    "ASIA": r"(\bASIA)[0-9A-Z]{16}\b",
+    "AIza": r"(\bAIza)[\w-]{30,}",
+    "ya29.": r"(\bya29\.)[\w.-]{20,}",
+    "npm_": r"(\bnpm_)[A-Za-z0-9]{36}\b",
+    "pypi-": r"(\bpypi-)AgE[\w-]{40,}",
+    "hf_": r"(\bhf_)[A-Za-z0-9]{30,}",
+    "eyJ": r"(?<![\w-])(eyJ)[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*",
+    ":AA": r"(\d{8}:)AA[\w-]{30,}",  # a Telegram bot
+    "hooks.slack.com": r"(hooks\.slack\.com/services/)[\w/]+",
+    "earer ": r"(\b[Bb]earer )(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{20,}",
+    "://": r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}(?=@)",
+    "PRIVATE KEY-----": r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)(?:[\w+/=:,\s\\]|-(?!-))*",
+}
+
+_remembered: dict[str, str] = {}
+
+
+def remember(name: str, value: str) -> None:
+    """Mask a secret that does not come from the environment, such as one in a settings file."""
+    _remembered[name] = value
+
+
+def _is_secret(name: str, value: str) -> bool:
+    words = name.upper().split("_")
+    looks_secret = any(word.endswith(SECRET_WORDS) or word in SECRET_SHORT_WORDS for word in words)
+    if not looks_secret or words[-1] in HARMLESS_ENDINGS or name == "PWD":
+        return False
+    is_path = value.startswith(("~/", "./", "../")) or (
+        os.path.isabs(value) and os.path.isdir(os.sep.join(value.split(os.sep)[:2]))
+    )
+    return len(value) >= SHORTEST_SECRET and not is_path
+
+
+def known_secrets(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The secret values that this process can see, by name."""
+    found = {name: value for name, value in environment.items() if _is_secret(name, value)}
+    ours = {name: environment[name] for name in OUR_SECRETS if environment.get(name)}
+    return found | ours | _remembered
+
+
+def mask(text: str, secrets: Mapping[str, str] | None = None) -> str:
+    """`text` with each known value replaced by `$NAME`, and each token of a known form by `***`.
+
+    A caller that masks many texts passes `known_secrets()`, to read the environment only once.
+    """
+    known = known_secrets() if secrets is None else secrets
+    for name in sorted(known, key=lambda name: -len(known[name])):  # one secret may hold another
+        text = text.replace(known[name], f"${name}")
+    for sign, pattern in TOKEN_FORMS.items():
+        if sign in text:
+            text = re.sub(pattern, rf"\1{HIDDEN}", text)
+    return text
