@@ -1,0 +1,171 @@
+"""What the working files hold now: as a git tree, or as a fingerprint that tells whether any has changed."""
+
+import hashlib
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from loopx.errors import LoopxError
+from loopx.system import git
+
+# Never anyone's work, whether or not the project ignores them.
+NOT_WORK = re.compile(
+    r"(?:^|/)(?:\.git|\.loopx|__pycache__|\.(?:pytest|mypy|ruff)_cache|\.hypothesis|\.venv|node_modules)(?:/|$)"
+)
+FINGERPRINT_SECONDS = 1.0
+BLOCK_BYTES = 1024 * 1024
+SUBMODULE_MODE = "160000"
+FIELDS_BEFORE_PATH = {"1": 8, "u": 10}  # of an ordinary and an unmerged entry in `status --porcelain=v2`
+
+
+class Status(NamedTuple):
+    """How a working tree differs from its HEAD. Paths are relative to its top."""
+
+    head: str
+    branch: str
+    changed: list[str]
+    untracked: list[str]
+    nested: list[str]  # repositories whose own files no tree can hold: untracked ones, and edited submodules
+
+
+def status(top: str) -> Status:
+    options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
+    headers, changed, untracked, nested = {}, [], [], []
+    for entry in git.fields(git.run(top, "status", *options, "--ignore-submodules=none").output):
+        kind, rest = entry.split(" ", 1)
+        if kind == "#":
+            name, value = rest.split(" ", 1)
+            headers[name] = value
+        elif kind != "?":
+            _, _, submodule, *_, path = entry.split(" ", FIELDS_BEFORE_PATH[kind])
+            changed.append(path)
+            if "M" in submodule or "U" in submodule:
+                nested.append(path)
+        elif NOT_WORK.search(rest) or _is_placeholder(os.path.join(top, rest)):
+            continue
+        elif rest.endswith("/"):
+            nested.append(rest.removesuffix("/"))
+        else:
+            untracked.append(rest)
+    return Status(headers["branch.oid"], headers["branch.head"], changed, untracked, nested)
+
+
+def _is_placeholder(path: str) -> bool:
+    """While a command runs, Claude Code's sandbox puts empty read-only files where it denies writes."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISREG(found.st_mode) and found.st_size == 0 and not found.st_mode & 0o222
+
+
+@contextmanager
+def index_copy(index: str | None) -> Iterator[dict[str, str]]:
+    """The variables that make git use a throwaway copy of `index`, or an empty one."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="loopx-index-") as folder:
+        copy = os.path.join(folder, "index")
+        with suppress(FileNotFoundError), open(index or copy, "rb") as source:
+            with open(copy, "wb") as target:
+                target.write(source.read())
+            # Git rereads a file that is as new as the index. A newer copy would hide an edit of that instant.
+            written = os.fstat(source.fileno()).st_mtime_ns
+            os.utime(copy, ns=(written, written))
+        yield {"GIT_INDEX_FILE": copy}
+
+
+def write_tree(top: str, paths: list[str], index: dict[str, str]) -> str:
+    """Bring `paths` up to date in an `index_copy`, and store its tree."""
+    if paths:
+        listed = "".join(path + "\0" for path in paths)
+        options = ("--add", "--remove", "--replace", "-z", "--stdin")
+        git.run(top, "update-index", *options, stdin=listed, variables=index)
+    return git.line(top, "write-tree", variables=index)
+
+
+def tree_of(folder: str) -> str:
+    """The tree id of the working tree that holds `folder`: tracked and untracked files, but not ignored."""
+    located = git.line(folder, "rev-parse", "--show-toplevel", "--git-path", "index")
+    top, index = located.split("\n")
+    with index_copy(os.path.join(folder, index)) as copy:
+        found = status(top)
+        return write_tree(top, found.changed + found.untracked, copy)
+
+
+def fingerprint(folder: str) -> str | None:
+    """Equal for two calls when no file under `folder` has changed between them. None: it cannot tell quickly.
+
+    It follows content, so staging, committing or touching a file changes nothing. It writes nothing.
+    """
+    deadline = time.monotonic() + FINGERPRINT_SECONDS
+
+    def seconds_left() -> float:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        return left
+
+    try:
+        return _describe_folder(folder, seconds_left, is_repository=True) or "empty"
+    except OSError:
+        return None
+
+
+def _describe_folder(folder: str, seconds_left: Callable[[], float], *, is_repository: bool) -> str:
+    """A digest of what git lists in `folder`, or where git lists nothing, of all that it holds."""
+    known = _listed_by_git(folder, seconds_left()) if is_repository else {}
+    if not known:
+        known = dict.fromkeys(os.listdir(folder), "")
+    lines = []
+    for path in sorted(known):
+        if NOT_WORK.search(path):
+            continue
+        if description := known[path] or _describe(os.path.join(folder, path), seconds_left):
+            lines.append(f"{path}\0{description}\0")
+    return hashlib.sha256(os.fsencode("".join(lines))).hexdigest() if lines else ""
+
+
+def _listed_by_git(folder: str, timeout: float) -> dict[str, str]:
+    """Each path with its mode and blob id, or with "" where the index cannot vouch for it."""
+    options = ("-z", "-v", "--stage", "--modified", "--others", "--exclude-standard")
+    try:
+        output = git.run(folder, "ls-files", *options, timeout=timeout).output
+    except LoopxError:
+        return {}
+    known = {}
+    for entry in git.fields(output):  # a modified file is listed twice, as "H" and then as "C"
+        tag, rest = entry.split(" ", 1)
+        if tag == "?":
+            known[rest.removesuffix("/")] = ""
+            continue
+        details, path = rest.split("\t", 1)
+        mode, blob, _ = details.split(" ")
+        known[path] = f"{mode} {blob}" if tag == "H" and mode != SUBMODULE_MODE else ""
+    return known
+
+
+def _describe(path: str, seconds_left: Callable[[], float]) -> str:
+    """A file's mode and blob id, as git would stage it; a folder's digest; "" for anything else."""
+    seconds_left()
+    try:
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    if stat.S_ISDIR(found.st_mode):
+        return _describe_folder(path, seconds_left, is_repository=os.path.exists(os.path.join(path, ".git")))
+    blob = hashlib.sha1(b"blob %d\0" % found.st_size, usedforsecurity=False)
+    if stat.S_ISLNK(found.st_mode):
+        blob.update(os.fsencode(os.readlink(path)))
+        return f"120000 {blob.hexdigest()}"
+    if not stat.S_ISREG(found.st_mode) or _is_placeholder(path):
+        return ""
+    with open(path, "rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            seconds_left()
+            blob.update(block)
+    mode = "100755" if found.st_mode & stat.S_IXUSR else "100644"
+    return f"{mode} {blob.hexdigest()}"
