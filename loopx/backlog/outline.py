@@ -8,6 +8,7 @@ from textwrap import indent
 from unicodedata import normalize
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, blockquote
 from markdown_it.token import Token
 
 from loopx.backlog.report import Report, invalid
@@ -45,7 +46,7 @@ def read(text: str, report: Report, *, checks: bool) -> list[Entry]:
     for entry in entries:
         place = entry.parent.todo_id if entry.parent else entry.section
         title = " ".join(_describe(entry, checks).split())  # rewrapping a line must not make a new todo
-        key = normalize("NFC", f"{place}\0{title}")
+        key = _composed(f"{place}\0{title}")
         seen[key] += 1
         digest = blake2b(f"{key}\0{seen[key]}".encode(), digest_size=8)
         entry.todo_id = f"md-{digest.hexdigest()}"
@@ -58,6 +59,11 @@ def read(text: str, report: Report, *, checks: bool) -> list[Entry]:
     return _todos(entries, bool(boxes), report)
 
 
+def _composed(text: str) -> str:
+    """In pieces, because sorting a long run of accents takes quadratic time."""
+    return "".join(normalize("NFC", text[start : start + 1000]) for start in range(0, len(text), 1000))
+
+
 def _entries(text: str) -> list[Entry]:
     if front := _FRONT_MATTER.match(text):
         text = "\n" * front[0].count("\n") + text[front.end() :]
@@ -65,6 +71,7 @@ def _entries(text: str) -> list[Entry]:
     text = re.sub(r"(?m)^[ \t\xa0>]*+(?:[-*+]|[0-9]+[.)])[ \xa0]", lambda m: m[0].replace("\xa0", " "), text)
     # Without these rules an indented list is still a list, and `- [x]: y` is no link definition.
     parser = MarkdownIt("commonmark", {"maxNesting": 2 * _MAX_DEPTH + 2})
+    parser.block.ruler.at("blockquote", _quote, {"alt": ["paragraph", "blockquote", "list"]})
     tokens = parser.disable(["code", "reference", "inline", "text_join"]).parse(text)
     entries: list[Entry] = []
     headings: dict[str, str] = {}
@@ -86,6 +93,14 @@ def _entries(text: str) -> list[Entry]:
             headings[token.tag] = " ".join(tokens[index + 1].content[:1000].split())
             section = "\n".join(headings.values())
     return entries
+
+
+def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """The library's rule, shown one line past the quote. Otherwise each quote scans all later ones."""
+    line = start
+    while not silent and line < end and state.src.startswith(">", state.bMarks[line] + state.tShift[line]):
+        line += 1
+    return blockquote(state, start, min(line + 1, end), silent)
 
 
 def _describe(entry: Entry, checks: bool) -> str:
