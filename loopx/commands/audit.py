@@ -17,14 +17,14 @@ from loopx.runtime.context import Context, Result, Transaction
 from loopx.runtime.options import Capabilities
 from loopx.runtime.signature import command
 from loopx.store.codec import Commit
-from loopx.store.image import Image
+from loopx.store.snapshot import Snapshot
 
 CANDIDATES_SHOWN = 10
 
 
 def _each_with_its_input(tx: Transaction) -> Iterator[tuple[Commit, State]]:
     """Each commit, with the state just before it."""
-    image = Image()
+    image = Snapshot()
     state = State(image)
     for commit in tx.ledger.commits():
         yield commit, state

@@ -14,7 +14,7 @@ from loopx.runtime import wiring
 from loopx.runtime.context import Context, Result, Transaction
 from loopx.runtime.signature import command
 from loopx.store import codec
-from loopx.store.image import Image
+from loopx.store.snapshot import Snapshot
 
 STEPS = ["validation", "durable_writeback", "quota_spend", "terminal_closeout"]
 CLOCK_SLACK = 5 * MINUTE
@@ -87,15 +87,15 @@ def _require_owner(ctx: Context) -> None:
     ctx.require_owner("drop commits", state)
 
 
-def _stored(image: Image, table: str) -> object:
+def _stored(snapshot: Snapshot, table: str) -> object:
     # Through JSON, as a record that this process made may hold tuples where one that was read has lists.
-    return orjson.loads(orjson.dumps(codec.encode_rows(table, image.rows(table))))
+    return orjson.loads(orjson.dumps(codec.encode_rows(table, snapshot.rows(table))))
 
 
 def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:
     yield from (("checkpoint", problem) for problem in tx.ledger.derived_problems())
-    image, charged = Image(), 0
-    state = State(image)
+    snapshot, charged = Snapshot(), 0
+    state = State(snapshot)
     for commit in tx.ledger.commits():
         for name, row in commit.get("archive", {}).get("turn", {}).items():
             turn = codec.decode_rows("turn", {name: row})[name]
@@ -107,7 +107,7 @@ def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:
                 charged -= commit["detail"]["counted"]
             elif commit["event"] == "turn.spent":
                 yield "settlement", f"turn {name} is spent again at revision {commit['rev']}"
-        image.apply(commit)
+        snapshot.apply(commit)
         if commit["event"] == codec.SALVAGED:
             charged = state.totals.turns
     if charged != state.totals.turns:
@@ -116,8 +116,8 @@ def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:
         lease = state.leases.get(turn.subject)
         if not turn.steps and (lease is None or lease.turn_instance_id != name):
             yield "settlement", f"the open turn {name} does not hold its lease"
-    for table in sorted({*image.table_names(), *tx.ledger.table_names()}):
-        if _stored(image, table) != _stored(tx.ledger, table):
+    for table in sorted({*snapshot.table_names(), *tx.ledger.table_names()}):
+        if _stored(snapshot, table) != _stored(tx.ledger, table):
             yield "checkpoint", f"the checkpoint's {table} table differs from the journal"
-    if image.peak > tx.now + CLOCK_SLACK:
-        yield "clock", f"a record is dated {iso(image.peak)}, in the future"
+    if snapshot.peak > tx.now + CLOCK_SLACK:
+        yield "clock", f"a record is dated {iso(snapshot.peak)}, in the future"

@@ -15,8 +15,8 @@ from loopx.runtime.views import archived
 from loopx.store import codec, discovery
 from loopx.store.codec import Commit
 from loopx.store.files import FileStore
-from loopx.store.image import Image
 from loopx.store.protocol import Store
+from loopx.store.snapshot import Snapshot
 from loopx.system import disk
 
 LONGEST_LINE = 8 * values.MAX_IMPORT_BYTES
@@ -73,37 +73,37 @@ def restore(ctx: Context, file: Annotated[str, "What `loopx export` wrote.", val
     if not (ctx.named_directory or ctx.store_url):
         ctx.directory = discovery.for_new_state(ctx.cwd)
     with disk.typed_errors(path), open(path, "rb") as source:
-        name, image = _verified(source, path)
+        name, snapshot = _verified(source, path)
         if ctx.named_goal not in (None, name):
             raise usage(f"the file holds goal {name}, and its receipts carry that id", "Leave out --goal-id.")
         source.seek(0)
         _header(source, path)
-        created = not ctx.dry_run and ctx.store.create(name, _commits(source, image.revision, path))
-    if not created and _holds_another(ctx.store, name, image):
+        created = not ctx.dry_run and ctx.store.create(name, _commits(source, snapshot.revision, path))
+    if not created and _holds_another(ctx.store, name, snapshot):
         raise LoopxError("conflict", f"goal {name} exists here already", "Restore into another --state-dir.")
     step = Caller(name, ctx.named_agent or "default", ctx.explicit_directory).should_run()
-    return {"ok": True, "goal_id": name, "revisions": image.revision, "next_effect": next_effect([step])}
+    return {"ok": True, "goal_id": name, "revisions": snapshot.revision, "next_effect": next_effect([step])}
 
 
-def _holds_another(store: Store, name: str, image: Image) -> bool:
+def _holds_another(store: Store, name: str, snapshot: Snapshot) -> bool:
     """Whether the id is taken, other than by an earlier try at this very restore."""
     try:
         with store.open(name, write=False) as ledger:
-            return (ledger.revision, ledger.seal) != (image.revision, image.seal)
+            return (ledger.revision, ledger.seal) != (snapshot.revision, snapshot.seal)
     except LoopxError as error:
         if error.code in ("no_state", "goal_not_found"):
             return False
         raise
 
 
-def _verified(source: BinaryIO, path: str) -> tuple[str, Image]:
+def _verified(source: BinaryIO, path: str) -> tuple[str, Snapshot]:
     """Read it all first: a bad file must not leave even an empty state behind."""
-    image = Image()
+    snapshot = Snapshot()
     try:
         header = _header(source, path)
         for commit in _commits(source, header["revisions"], path):
-            image.follow(commit, codec.seal(commit))
-        values.identifier(name := image.rows("goal")[""].goal_id)
+            snapshot.follow(commit, codec.seal(commit))
+        values.identifier(name := snapshot.rows("goal")[""].goal_id)
     except LoopxError as error:
         if error.code != "state_damaged":
             raise
@@ -111,7 +111,7 @@ def _verified(source: BinaryIO, path: str) -> tuple[str, Image]:
     except (LookupError, TypeError, ValueError, AttributeError):
         hint = "Give a file as `loopx export` wrote it. For a plan, use `loopx todo import`."
         raise LoopxError("invalid_file", f"{path} is not a loopx export", hint) from None
-    return name, image
+    return name, snapshot
 
 
 def _header(source: BinaryIO, path: str) -> dict[str, Any]:

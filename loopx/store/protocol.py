@@ -8,10 +8,10 @@ from typing import Protocol
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 from loopx.store.codec import Commit
-from loopx.store.image import Image
+from loopx.store.snapshot import Snapshot
 
 
-class Ledger(Image):
+class Ledger(Snapshot):
     """One goal at one committed revision."""
 
     def append(self, commit: Commit) -> None:

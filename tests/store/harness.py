@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from loopx.runtime import catalog
-from loopx.store import files, image
+from loopx.store import files, snapshot
 
 SOAK = os.environ.get("LOOPX_TEST_SOAK") == "1"
 PATIENCE_SECONDS = 1800 if SOAK else 180
@@ -28,7 +28,7 @@ def forget():
 
 
 def checkpoint_often(monkeypatch, tail_bytes=0):
-    monkeypatch.setattr(image, "LONGEST_TAIL_BYTES", tail_bytes)
+    monkeypatch.setattr(snapshot, "LONGEST_TAIL_BYTES", tail_bytes)
 
 
 def until(condition, pause=0.005):

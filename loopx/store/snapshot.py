@@ -15,7 +15,7 @@ from loopx.store.codec import Commit
 LONGEST_TAIL_BYTES = 64 * 1024
 
 
-class Image:
+class Snapshot:
     def __init__(self) -> None:
         self.revision = 0
         self.peak = 0.0  # the latest time of any commit; clocks can step back
@@ -46,7 +46,7 @@ class Image:
         return commit and codec.decode_rows(table, {key: commit["archive"][table][key]})[key]
 
     def archiving_commit(self, key: str) -> Commit | None:
-        """The latest commit that archived `table/id`. A bare image has no archive."""
+        """The latest commit that archived `table/id`. A bare snapshot has no archive."""
         return None
 
     def apply(self, commit: Commit) -> None:
