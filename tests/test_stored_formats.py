@@ -4,9 +4,8 @@ import shutil
 
 import pytest
 
-from tests.world import ROOT
-
-FORMAT_1 = ROOT / "tests/data/format-1"
+from tests.store.format_1 import FORMAT_1, MID_TURN, load
+from tests.store.harness import assert_sound
 
 
 @pytest.mark.parametrize("source", ["state", "export.jsonl"])
@@ -28,3 +27,27 @@ def test_format_1(bare, source):
     assert bare("task-lease acquire todo-3 --agent-id bob --idempotency-key k")["replayed"]
     assert bare("settle --turn-instance-id first --outcome done --evidence '12 tests pass'")["replayed"]
     assert bare("settle --outcome done")["effect_id"] == "g:default:todo-2:open"
+
+
+@pytest.mark.parametrize("source", ["state", "export.jsonl"])
+def test_format_1_stopped_in_mid_turn_opens_whole_and_goes_on(any_bare, source):
+    world = load(any_bare) if source == "state" else any_bare
+    if source != "state":
+        world("restore", MID_TURN / source)
+    assert_sound(world)
+    assert world.used() == {"turns": 5, "tokens": 500, "cost_usd": 1.25}
+    assert world("todo show closed")["todo"]["evidence"] == "12 tests pass"
+    assert world("episode show --todo-id closed")["snapshot"]["recent"][0] == [1, "act", "ran pytest"]
+    assert "Errors have spans" in str(world("status"))
+    assert world("settle --turn-instance-id c2 --outcome done --evidence '12 tests pass'")["replayed"]
+
+    assert len(world("quota spend --agent-id bob --turn-instance-id half --tokens 7")["receipts"]) == 3
+    assert world("settle --agent-id alice --outcome done")["effect_id"] == "g:alice:begun:begun"
+    packet = world.begin()
+    assert packet["selected_todo"]["todo_id"] == "hard"
+    assert "Half of the rules" in str(packet)
+    assert "Yes, drop it" in str(packet)
+    world("settle --outcome done")
+    assert world.used() == {"turns": 8, "tokens": 507, "cost_usd": 1.25}
+    assert world("goal show")["todos"] == {"open": 0, "done": 4, "cancelled": 0}
+    assert_sound(world)

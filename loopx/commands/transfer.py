@@ -89,7 +89,8 @@ def _holds_another(store: Store, name: str, snapshot: Snapshot) -> bool:
     """Whether the id is taken, other than by an earlier try at this very restore."""
     try:
         with store.open(name, write=False) as ledger:
-            return (ledger.revision, ledger.seal) != (snapshot.revision, snapshot.seal)
+            last_line = codec.seal(next(ledger.commits(newest_first=True)))  # in the current format
+            return ledger.revision != snapshot.revision or not last_line.endswith(snapshot.seal.encode())
     except LoopxError as error:
         if error.code in ("no_state", "goal_not_found"):
             return False

@@ -1,22 +1,41 @@
 """Records to bytes and back. A sealed line is a JSON object whose last field is the CRC-32 of the rest."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict, cast
 from zlib import crc32
 
 import orjson
 
-from loopx.control_plane.model.state import RECORD_TYPES, Changes
+from loopx.control_plane.model.state import RECORD_TYPES, Changes, Tables
 from loopx.errors import LoopxError
 
-FORMAT = 1
+FORMAT = 2
 SALVAGED = "state.salvaged"  # the event of a commit that stands in for lost ones
 SEAL_BYTES = len(',"crc":"00000000"}\n')
 
-# rev, at, actor and event; then any of subject, detail, peak, put, remove and archive.
-Commit = dict[str, Any]
+
+class Commit(TypedDict):
+    """A line of the journal as it is read: in the current format, whichever it was written in."""
+
+    rev: int
+    at: float
+    actor: str
+    event: str
+    format: int
+    subject: NotRequired[str]
+    detail: NotRequired[dict[str, Any]]
+    peak: NotRequired[float]
+    put: NotRequired[Tables]
+    remove: NotRequired[dict[str, list[str]]]
+    archive: NotRequired[Tables]
 
 
-def seal(fields: dict[str, Any]) -> bytes:
+def as_commit(fields: Mapping[str, object]) -> Commit:
+    """Mark a commit whose rows are in the current format, so that no reader upgrades them."""
+    return cast(Commit, {**fields, "format": FORMAT})
+
+
+def seal(fields: Mapping[str, object]) -> bytes:
     body = orjson.dumps(fields)[:-1]
     return b'%s,"crc":"%08x"}\n' % (body, crc32(body))
 
@@ -37,24 +56,44 @@ def damaged(where: str, what: str) -> LoopxError:
     )
 
 
-def require_format(found: object, where: str) -> None:
+def require_format(found: object, where: str) -> int:
+    """The format, if it is the current one or an earlier one."""
     if isinstance(found, int) and found > FORMAT:
         raise LoopxError(
             "state_newer",
             f"{where} has format {found}; this loopx reads format {FORMAT}",
             "Upgrade loopx-harness. Nothing was changed.",
         )
-    if found != FORMAT:
+    if not isinstance(found, int) or found < 1:
         raise damaged(where, "it names no format version")
+    return found
+
+
+def upgrade_rows(table: str, rows: dict[str, Any], stored_format: int) -> dict[str, Any]:
+    from loopx.store.upgrades import UPGRADES  # here, so that a current state never pays for the import
+
+    for version in range(stored_format, FORMAT):
+        rows = {key: UPGRADES[version](table, row) for key, row in rows.items()}
+    return rows
 
 
 def read_commit(line: bytes, revision: int, where: str) -> Commit:
-    commit = unseal(line)
-    if commit is None or commit.get("rev") != revision:
-        raise damaged(where, f"revision {revision} " + ("is missing" if commit else "fails its checksum"))
-    if revision == 1:
-        require_format(commit.get("format"), where)
-    return commit
+    fields = unseal(line)
+    if fields is None:
+        raise damaged(where, f"revision {revision} fails its checksum")
+    if fields.get("rev") != revision:
+        raise damaged(where, f"revision {revision} is missing")
+    return upgraded(fields, where)
+
+
+def upgraded(fields: dict[str, Any], where: str) -> Commit:
+    """The commit in an unsealed line. Format 1 named its format only in a goal's first line."""
+    if fields.get("format") != FORMAT:
+        stored_format = require_format(fields.get("format", 1), where)
+        for tables in (fields.get("put", {}), fields.get("archive", {})):
+            for table, rows in tables.items():
+                tables[table] = upgrade_rows(table, rows, stored_format)
+    return as_commit(fields)
 
 
 def encode_rows(table: str, rows: dict[str, Any]) -> dict[str, Any]:
@@ -66,6 +105,7 @@ def encode_rows(table: str, rows: dict[str, Any]) -> dict[str, Any]:
         key: {
             name: value
             for name, value, default in zip(names, record, defaults, strict=True)
+            # The last test leaves out an empty list whose default is the empty tuple.
             if value is not default and value != default and (value or default != ())
         }
         for key, record in rows.items()
@@ -78,7 +118,7 @@ def decode_rows(table: str, rows: dict[str, Any]) -> dict[str, Any]:
     return {key: record_type(**fields) for key, fields in rows.items()}
 
 
-def encode_changes(changes: Changes) -> Commit:
+def encode_changes(changes: Changes) -> dict[str, Any]:
     parts = {
         "put": {table: encode_rows(table, rows) for table, rows in changes.put.items() if rows},
         "remove": changes.remove,

@@ -2,19 +2,17 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 
 import orjson
 
 from loopx.errors import LoopxError
 from loopx.store import codec, protocol
-from loopx.store.codec import Commit
-from loopx.store.journal import CHECKPOINT, JOURNAL, FileLedger
+from loopx.store.journal import CHECKPOINT, JOURNAL, LOCK, FileLedger
 from loopx.system import disk
 
 MARKER = "loopx-state.json"
-MARKER_LINE = codec.seal({"format": codec.FORMAT})
 # All that `create` puts in a new state directory before its first goal.
 FIRST_NAMES = {"goals", *(name + end for name in (".gitignore", MARKER) for end in ("", disk.TEMPORARY))}
 POLL_SECONDS, LOCK_POLL_SECONDS = 0.1, 0.002
@@ -41,6 +39,10 @@ def foreign(directory: str) -> LoopxError:
         f"{directory} belongs to another program, perhaps the original LoopX",
         "Rename it, or keep this state elsewhere with --global or --state-dir.",
     )
+
+
+def _marker_line(version: int) -> bytes:
+    return codec.seal({"format": version})
 
 
 def _names(directory: str) -> list[str]:
@@ -84,46 +86,40 @@ class FileStore:
             self._require_format()
             return _names(self.goals)
 
-    def create(self, goal_id: str, commits: Iterable[Commit]) -> bool:
-        import shutil
-
+    def create(self, goal_id: str, commits: Iterable[Mapping[str, object]]) -> bool:
         with disk.typed_errors(self.location):
             has_goals = bool(_names(self.goals))
             if holds_state(self.location):
-                self._require_format()
+                self._prepare_to_write()
             elif has_goals:
                 raise foreign(self.location)
             os.makedirs(self.location, 0o700, exist_ok=True)
             os.makedirs(self.goals, 0o700, exist_ok=True)
             with _locked(self._store_lock, goal_id):
                 if not holds_state(self.location):
-                    names = set(os.listdir(self.location))
-                    if names <= FIRST_NAMES - {".gitignore"}:  # a directory that was in use stays as it is
-                        os.chmod(self.location, 0o700)
-                        disk.replace(os.path.join(self.location, ".gitignore"), [b"*\n"])
-                    disk.replace(self.marker, [MARKER_LINE])
-                    disk.sync_directory(os.path.dirname(os.path.abspath(self.location)))
+                    self._initialise()
                 if os.path.exists(target := os.path.join(self.goals, goal_id)):
                     return False
-                staging = os.path.join(self.goals, ".new")
-                shutil.rmtree(staging, ignore_errors=True)
-                try:
-                    os.mkdir(staging, 0o700)
-                    disk.replace(os.path.join(staging, JOURNAL), map(codec.seal, commits))
+                with disk.new_directory(target) as staging:
+                    lines = (codec.seal(codec.as_commit(fields)) for fields in commits)
+                    disk.replace(os.path.join(staging, JOURNAL), lines)
                     _latest(staging).checkpoint()
-                    os.rename(staging, target)
-                finally:
-                    shutil.rmtree(staging, ignore_errors=True)
-                disk.sync_directory(self.goals)
         return True
 
     @contextmanager
     def open(self, goal_id: str, *, write: bool) -> Iterator[FileLedger]:
         with disk.typed_errors(self.location):
-            self._require_format()
+            if write:
+                self._prepare_to_write()
+            else:
+                self._require_format()
             directory = self._directory(goal_id)
-            with _locked(os.path.join(directory, "lock"), goal_id) if write else nullcontext():
+            with _locked(os.path.join(directory, LOCK), goal_id) if write else nullcontext():
                 ledger = _latest(directory)
+                if write and ledger.checkpoint_format != codec.FORMAT:
+                    # An older loopx may have read the marker before the migration, and now wait for this
+                    # lock. It reads the checkpoint next, so that must refuse it before any new line exists.
+                    ledger.checkpoint()
                 try:
                     yield ledger
                 finally:
@@ -144,24 +140,54 @@ class FileStore:
 
     def restore_marker(self) -> list[str]:
         with disk.typed_errors(self.location):
-            if self._marker_is_sound():
+            if self._stored_format():
                 return []
-            for name in _names(self.goals):
-                FileLedger(os.path.join(self.goals, name))  # refuses the checkpoint of a newer format
+            ledgers = (FileLedger(os.path.join(self.goals, name)) for name in _names(self.goals))
+            version = protocol.format_of(ledgers)
             os.makedirs(self.goals, 0o700, exist_ok=True)
             with _locked(self._store_lock, "creation"):
                 disk.replace(backup := self._backup_path(MARKER), [self._marker_bytes()])
-                disk.replace(self.marker, [MARKER_LINE])
+                disk.replace(self.marker, [_marker_line(version)])
         return [f"wrote {self.marker} again", f"kept a backup in {backup}"]
 
     def rebuild(self, goal_id: str, *, accept_loss: bool) -> list[str]:
         from loopx.store import repair
 
         with disk.typed_errors(self.location):
-            self._require_format()
+            self._prepare_to_write()
             directory = self._directory(goal_id)
-            with _locked(os.path.join(directory, "lock"), goal_id):
+            with _locked(os.path.join(directory, LOCK), goal_id):
                 return repair.rebuild(directory, self._backup_path(goal_id), accept_loss=accept_loss)
+
+    def _initialise(self) -> None:
+        # A directory that was in use for something else keeps its mode, and is not hidden from git.
+        if set(os.listdir(self.location)) <= FIRST_NAMES - {".gitignore"}:
+            os.chmod(self.location, 0o700)
+            disk.replace(os.path.join(self.location, ".gitignore"), [b"*\n"])
+        disk.replace(self.marker, [_marker_line(codec.FORMAT)])
+        disk.sync_directory(os.path.dirname(os.path.abspath(self.location)))
+
+    def _prepare_to_write(self) -> None:
+        if self._require_format() != codec.FORMAT:
+            self._migrate()
+
+    def _migrate(self) -> None:
+        """Keep a copy of the state, then raise its format. Old lines stay, and are upgraded when read."""
+        os.makedirs(self.goals, 0o700, exist_ok=True)
+        with _locked(self._store_lock, "migration"):
+            old_format = self._require_format()
+            if old_format == codec.FORMAT:
+                return  # another process was first
+            with disk.new_directory(self._backup_path(f"format-{old_format}")) as staging:
+                copy = FileStore(staging)
+                os.mkdir(copy.goals, 0o700)
+                for name in _names(self.goals):
+                    directory = self._directory(name)
+                    with _locked(os.path.join(directory, LOCK), name):
+                        disk.copy_directory(directory, os.path.join(copy.goals, name), leave_out=[LOCK])
+                disk.replace(copy.marker, [_marker_line(old_format)])
+            disk.sync_directory(self.location)
+            disk.replace(self.marker, [_marker_line(codec.FORMAT)])
 
     def _backup_path(self, name: str) -> str:
         os.makedirs(backups := os.path.join(self.location, "backups"), 0o700, exist_ok=True)
@@ -173,14 +199,16 @@ class FileStore:
             raise protocol.no_such_goal(goal_id, self)
         return directory
 
-    def _require_format(self) -> None:
-        if not self._marker_is_sound():
+    def _require_format(self) -> int:
+        version = self._stored_format()
+        if version is None:
             raise codec.damaged(self.marker, "it is missing or unreadable")
+        return version
 
-    def _marker_is_sound(self) -> bool:
-        """Raises where there is no state, or a newer one."""
-        if self._marker_bytes() == MARKER_LINE:
-            return True
+    def _stored_format(self) -> int | None:
+        """None if the marker is damaged. Raises where there is no state, or a newer one."""
+        if self._marker_bytes() == _marker_line(codec.FORMAT):
+            return codec.FORMAT
         if not holds_state(self.location):
             raise LoopxError(
                 "no_state",
@@ -190,10 +218,13 @@ class FileStore:
         line, found = self._marker_bytes(), None  # read again: `init` may have written it just now
         with suppress(ValueError, LookupError, TypeError):
             found = orjson.loads(line)["format"]
-        # A higher number under this format's checksum is a flipped bit, and no upgrade would cure that.
-        if isinstance(found, int) and found > codec.FORMAT and MARKER_LINE[-codec.SEAL_BYTES :] not in line:
-            codec.require_format(found, self.marker)
-        return found == codec.FORMAT
+        if not isinstance(found, int) or found < 1:
+            return None
+        # The checksum of another format's marker shows that the number is damaged, and not newer.
+        others = (_marker_line(version) for version in range(1, codec.FORMAT + 1) if version != found)
+        if any(other[-codec.SEAL_BYTES :] in line for other in others):
+            return None
+        return codec.require_format(found, self.marker)
 
     def _marker_bytes(self) -> bytes:
         with suppress(FileNotFoundError, NotADirectoryError), open(self.marker, "rb") as file:

@@ -8,16 +8,20 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 from zlib import crc32
 
 from loopx.system import disk
 
-Segment = tuple[str, int]  # file name and size
 PREFIX = "index-"
 GROWTH = 4  # each segment is at least this many times larger than the next
 _CRC_BYTES = len('"00000000"]\n')
 _VALUE_BYTES = len('"000000000000",') + _CRC_BYTES
+
+
+class Segment(NamedTuple):
+    name: str
+    size: int
 
 
 class IndexDamaged(Exception):
@@ -38,9 +42,9 @@ def _checked(line: bytes, file: BinaryIO) -> bytes:
 
 
 def _open(directory: str, segment: Segment) -> BinaryIO:
-    path = os.path.join(directory, segment[0])
+    path = os.path.join(directory, segment.name)
     try:
-        if os.stat(path).st_size != segment[1]:
+        if os.stat(path).st_size != segment.size:
             raise IndexDamaged(path)
         return open(path, "rb", buffering=512)
     except OSError:
@@ -57,7 +61,7 @@ def find(directory: str, segments: list[Segment], key: str) -> int | None:
     wanted = b'["%s",' % key.encode()
     for segment in reversed(segments):
         with _open(directory, segment) as file:
-            line = _first_line_from(file, segment[1], wanted)
+            line = _first_line_from(file, segment.size, wanted)
         if line.startswith(wanted):
             return int(line[-_VALUE_BYTES + 1 : -_CRC_BYTES - 2], 16)
     return None
@@ -69,7 +73,7 @@ def _first_line_from(file: BinaryIO, size: int, wanted: bytes) -> bytes:
         if position:
             file.readline()
         line = file.readline()
-        return _checked(line, file) if line else b"\xff"
+        return _checked(line, file) if line else b"\xff"  # the end of the file sorts after every key
 
     return line_after(bisect_left(range(size), wanted, key=line_after))
 
@@ -82,10 +86,10 @@ def extend(directory: str, segments: list[Segment], offsets: dict[str, int], rev
         return segments
     fresh = sorted(_sealed(b'["%s","%012x",' % (key.encode(), offset)) for key, offset in offsets.items())
     kept, sources, size = list(segments), [iter(fresh)], sum(map(len, fresh))
-    while kept and kept[-1][1] < GROWTH * size:
-        size += kept[-1][1]
+    while kept and kept[-1].size < GROWTH * size:
+        size += kept[-1].size
         sources.append(lines(directory, kept.pop()))
     latest = (max(same) for _, same in groupby(merge(*sources), key=lambda line: line[:-_VALUE_BYTES]))
-    name = f"{PREFIX}{revision}-{len(kept)}.jsonl"  # a rebuild never gives a name in use other content
+    name = f"{PREFIX}{revision}-{len(kept)}.jsonl"  # with the level, as a rebuild may be at the same revision
     disk.replace(os.path.join(directory, name), latest)
-    return [*kept, (name, os.stat(os.path.join(directory, name)).st_size)]
+    return [*kept, Segment(name, os.stat(os.path.join(directory, name)).st_size)]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO
@@ -13,7 +13,7 @@ from loopx.store.codec import Commit
 from loopx.store.protocol import Ledger
 from loopx.system import disk
 
-JOURNAL, CHECKPOINT = "journal.jsonl", "checkpoint.jsonl"
+JOURNAL, CHECKPOINT, LOCK = "journal.jsonl", "checkpoint.jsonl", "lock"
 
 
 class FileLedger(Ledger):
@@ -26,14 +26,15 @@ class FileLedger(Ledger):
         self._checkpoint_stamp = self._stamp()
         self._segments: list[index.Segment] = []
         self._unindexed: dict[str, int] = {}
-        self._last_read: tuple[int, Commit] = (-1, {})
+        self._last_read: dict[int, Commit] = {}  # by offset; one commit can archive many records
         self._problems: list[str] = []
         header = None
         if use_checkpoint:
             with suppress(OSError), open(self._checkpoint, "rb") as file:
                 header = self.load(file.read(), self._checkpoint)
         if header:
-            self.offset, self._segments = header["offset"], [tuple(entry) for entry in header["index"]]
+            self.offset = header["offset"]
+            self._segments = [index.Segment(*entry) for entry in header["index"]]
         else:
             self._problems.append(f"{self._checkpoint} is missing or damaged")
 
@@ -50,19 +51,21 @@ class FileLedger(Ledger):
                 )
             for line in file:
                 if not line.endswith(b"\n"):
-                    # Unfinished, so never committed; unless it is whole but for a spoilt newline.
-                    if line[-1] and codec.unseal(line[:-1] + b"\n"):
+                    # An unfinished line was never committed; a power cut may end it with a zero byte.
+                    # A whole line that ends with any other byte has had its newline damaged.
+                    if not line.endswith(b"\0") and codec.unseal(line[:-1] + b"\n"):
                         raise codec.damaged(self.path, f"revision {self.revision + 1} has a bad line end")
                     break
-                self._pass(codec.read_commit(line, self.revision + 1, self.path), line, own=False)
+                self._move_past(codec.read_commit(line, self.revision + 1, self.path), line, own=False)
         if not self.revision:
             raise codec.damaged(self.path, "it holds no commit")
 
-    def append(self, commit: Commit) -> None:
+    def append(self, fields: Mapping[str, object]) -> None:
+        commit = codec.as_commit(fields)
         line = codec.seal(commit)
         with disk.typed_errors(self.path):
             disk.append(self.path, self.offset, line)
-        self._pass(commit, line, own=True)
+        self._move_past(commit, line, own=True)
         if self.wants_checkpoint or self._problems:
             # The commit stands whatever happens here; a later one will try again.
             with suppress(OSError, LoopxError):
@@ -76,9 +79,9 @@ class FileLedger(Ledger):
         except index.IndexDamaged as damage:
             self._reindex(damage)
             segments = index.extend(self.directory, [], self._unindexed, self.revision)
-        disk.replace(self._checkpoint, [self.dump(offset=self.offset, index=segments)])
+        disk.replace(self._checkpoint, [self.dump(offset=self.offset, index=list(map(list, segments)))])
         self._segments, self._unindexed, self._problems = segments, {}, []
-        self._checkpoint_stamp = self._stamp()
+        self._checkpoint_stamp, self.checkpoint_format = self._stamp(), codec.FORMAT
 
     def commits(self, *, newest_first: bool = False) -> Iterator[Commit]:
         revisions = range(self.revision, 0, -1) if newest_first else range(1, self.revision + 1)
@@ -97,14 +100,14 @@ class FileLedger(Ledger):
                 offset = self._unindexed.get(key)
         if offset is None:
             return None
-        if offset != self._last_read[0]:
+        if offset not in self._last_read:
             with self._open_journal() as file:
                 file.seek(offset)
-                commit = codec.unseal(file.readline())
-            if commit is None:
+                fields = codec.unseal(file.readline())
+            if fields is None:
                 raise codec.damaged(self.path, f"the commit that holds {key} fails its checksum")
-            self._last_read = (offset, commit)
-        return self._last_read[1]
+            self._last_read = {offset: codec.upgraded(fields, self.path)}
+        return self._last_read[offset]
 
     def clock(self) -> float:
         return time.time()
@@ -120,13 +123,13 @@ class FileLedger(Ledger):
         return problems if self.is_reusable() else []
 
     def _remove_unused_segments(self) -> None:
-        """Those that the last checkpoint replaced, which readers have left by now, and any never used."""
-        for name in set(os.listdir(self.directory)) - {name for name, _ in self._segments}:
+        """Remove the index files that the checkpoint does not name. A late reader then uses the journal."""
+        for name in set(os.listdir(self.directory)) - {segment.name for segment in self._segments}:
             if name.startswith(index.PREFIX):
                 with suppress(OSError):  # Windows keeps a file that a reader has open
                     os.remove(os.path.join(self.directory, name))
 
-    def _pass(self, commit: Commit, line: bytes, *, own: bool) -> None:
+    def _move_past(self, commit: Commit, line: bytes, *, own: bool) -> None:
         self.follow(commit, line, own=own)
         if "archive" in commit:
             self._unindexed.update(dict.fromkeys(codec.archive_keys(commit), self.offset))

@@ -1,20 +1,20 @@
 """What a store must do. It knows commits and tables, and nothing of what they mean."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError
-from loopx.store.codec import Commit
+from loopx.store.codec import FORMAT, Commit
 from loopx.store.snapshot import Snapshot
 
 
 class Ledger(Snapshot):
     """One goal at one committed revision."""
 
-    def append(self, commit: Commit) -> None:
+    def append(self, fields: Mapping[str, object]) -> None:
         """Make the next commit durable. At most once per opening, and only when opened to write."""
         raise NotImplementedError
 
@@ -38,11 +38,11 @@ class Store(Protocol):
 
     def clock(self) -> float: ...
 
-    def create(self, goal_id: str, commits: Iterable[Commit]) -> bool:
+    def create(self, goal_id: str, commits: Iterable[Mapping[str, object]]) -> bool:
         """Store a new goal whole, or not at all. False if the id is taken."""
 
     def open(self, goal_id: str, *, write: bool) -> AbstractContextManager[Ledger]:
-        """Readers wait for nobody. A writer has the goal to itself until the block ends."""
+        """A reader changes nothing. A writer migrates an old state, and has the goal to itself."""
 
     def wait(self, goal_id: str, revision: int, seconds: float) -> bool:
         """Whether the goal moved past `revision` within that time."""
@@ -52,6 +52,11 @@ class Store(Protocol):
 
     def rebuild(self, goal_id: str, *, accept_loss: bool) -> list[str]:
         """Make everything derived anew from the journal, keep a backup, and say what was done."""
+
+
+def format_of(snapshots: Iterable[Snapshot]) -> int:
+    """The format of a state that has lost its own record of it, going by its goals' checkpoints."""
+    return max((snapshot.checkpoint_format or FORMAT for snapshot in snapshots), default=FORMAT)
 
 
 def lock_wait() -> float:

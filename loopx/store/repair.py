@@ -1,13 +1,13 @@
 """Rebuilding one goal's files. Whatever is replaced is copied to a backup first."""
 
-import shutil
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 
 from loopx.errors import LoopxError
 from loopx.store import codec
 from loopx.store.codec import Commit
-from loopx.store.journal import JOURNAL, FileLedger
+from loopx.store.journal import JOURNAL, LOCK, FileLedger
 from loopx.system import disk
 
 
@@ -29,9 +29,7 @@ def rebuild(directory: str, backup: str, *, accept_loss: bool) -> list[str]:
             f"{directory} holds neither a sound first commit nor a checkpoint",
             "Move that directory away; then `loopx restore` an export, or create the goal again.",
         )
-    unchanged = ["lock"] if is_damaged else ["lock", JOURNAL]
-    shutil.copytree(directory, backup, ignore=shutil.ignore_patterns(*unchanged), copy_function=_copy)
-    disk.sync_directory(backup)
+    disk.copy_directory(directory, backup, leave_out=[LOCK] if is_damaged else [LOCK, JOURNAL])
     done = _cut(sound, latest) if is_damaged else []
     sound.checkpoint()
     return [
@@ -39,11 +37,6 @@ def rebuild(directory: str, backup: str, *, accept_loss: bool) -> list[str]:
         f"rebuilt the checkpoint and index at revision {sound.revision}",
         f"kept a backup in {backup}",
     ]
-
-
-def _copy(source: str, target: str) -> None:
-    with open(source, "rb") as file:
-        disk.replace(target, file)
 
 
 def _cut(sound: FileLedger, latest: FileLedger) -> list[str]:
@@ -58,11 +51,18 @@ def _cut(sound: FileLedger, latest: FileLedger) -> list[str]:
     if latest.revision > sound.revision:
         with suppress(LoopxError):  # so that a repair that is interrupted and repeated finds the same state
             latest.checkpoint()
-        salvage = [_restatement(sound, latest)]
+        salvage = [codec.seal(_restatement(sound, latest))]
         done.append(f"kept the budgets and the open work as they were at revision {latest.revision}")
-    disk.replace(sound.path, map(codec.seal, chain(sound.commits() if sound.revision else (), salvage)))
+    disk.replace(sound.path, chain(_sound_lines(sound), salvage))
     sound.catch_up()
     return done
+
+
+def _sound_lines(sound: FileLedger) -> Iterator[bytes]:
+    """As they are stored, in whichever format, so that the offsets in the index stay true."""
+    if sound.revision:
+        with open(sound.path, "rb") as file:
+            yield from islice(file, sound.revision)
 
 
 def _restatement(sound: FileLedger, latest: FileLedger) -> Commit:

@@ -20,7 +20,8 @@ class Snapshot:
         self.revision = 0
         self.peak = 0.0  # the latest time of any commit; clocks can step back
         self.seal = ""  # the end of the last commit's line, which ties a checkpoint to its journal
-        self.tail_bytes = 0
+        self.checkpoint_format: int | None = None  # None without an intact checkpoint
+        self.tail_bytes = 0  # of the lines after the checkpoint
         self.has_draft = False  # holds changes that were never committed, so it must not be reused
         self._checkpoint_bytes = 0
         self._documents: dict[str, bytes] = {}
@@ -43,7 +44,9 @@ class Snapshot:
 
     def archived(self, table: str, key: str) -> Any:
         commit = self.archiving_commit(f"{table}/{key}")
-        return commit and codec.decode_rows(table, {key: commit["archive"][table][key]})[key]
+        if commit is None:
+            return None
+        return codec.decode_rows(table, {key: commit["archive"][table][key]})[key]
 
     def archiving_commit(self, key: str) -> Commit | None:
         """The latest commit that archived `table/id`. A bare snapshot has no archive."""
@@ -71,7 +74,7 @@ class Snapshot:
 
     @property
     def wants_checkpoint(self) -> bool:
-        # In proportion to its size, so that checkpoints cost each commit the same in any goal.
+        # A larger checkpoint is written less often, so that the cost per commit is the same in any goal.
         return self.tail_bytes > max(LONGEST_TAIL_BYTES, self._checkpoint_bytes // 16)
 
     def dump(self, **extra: object) -> bytes:
@@ -92,10 +95,15 @@ class Snapshot:
         header = codec.unseal(checkpoint[:end])
         if header is None:
             return None
-        codec.require_format(header.get("format"), where)
+        stored_format = codec.require_format(header.get("format"), where)
         if header["tables_crc"] != crc32(memoryview(checkpoint)[end:]):
             return None
         self._documents = dict(zip(header["tables"], checkpoint.split(b"\n")[1:], strict=False))
+        if stored_format != codec.FORMAT:
+            for table, document in self._documents.items():
+                rows = codec.upgrade_rows(table, orjson.loads(document), stored_format)
+                self._documents[table] = orjson.dumps(rows)
+        self.checkpoint_format = stored_format
         self.revision, self.peak, self.seal = header["rev"], header["peak"], header["seal"]
         self._checkpoint_bytes = len(checkpoint)
         return header

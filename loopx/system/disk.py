@@ -43,6 +43,34 @@ def replace(path: str, chunks: Iterable[bytes], mode: int = 0o600) -> None:
     sync_directory(os.path.dirname(path) or ".")
 
 
+@contextmanager
+def new_directory(path: str) -> Iterator[str]:
+    """Publish a whole directory or nothing: fill the one that this yields. The caller holds a lock."""
+    import shutil
+
+    parent = os.path.dirname(path)
+    staging = os.path.join(parent, ".new")
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        os.mkdir(staging, 0o700)
+        yield staging
+        os.rename(staging, path)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    sync_directory(parent)
+
+
+def copy_directory(source: str, target: str, *, leave_out: list[str]) -> None:
+    """Copy a directory's files, durably."""
+    os.mkdir(target, 0o700)
+    for name in sorted(os.listdir(source)):
+        path = os.path.join(source, name)
+        if os.path.isfile(path) and name not in leave_out and not name.endswith(TEMPORARY):
+            with open(path, "rb") as file:
+                replace(os.path.join(target, name), file)
+    sync_directory(os.path.dirname(target))
+
+
 def sync_directory(path: str) -> None:
     if os.name == "posix":  # Windows cannot open a directory
         descriptor = os.open(path, os.O_RDONLY)

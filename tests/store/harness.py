@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import tempfile
 import time
 import traceback
@@ -23,8 +24,10 @@ def size(quick, full):
 
 
 def forget():
-    """Make the next command in this process read the files as a new process would."""
+    """Make the next command in this process read the state as a new process would."""
     files._idle.clear()
+    if postgres := sys.modules.get("loopx.store.postgres"):
+        postgres._idle_ledgers.clear()
 
 
 def checkpoint_often(monkeypatch, tail_bytes=0):

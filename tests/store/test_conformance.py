@@ -7,9 +7,10 @@ import pytest
 
 from loopx.commands import Context
 from loopx.errors import LoopxError
+from loopx.store.codec import FORMAT
 from tests.store.harness import Child, checkpoint_often, sealed
 
-FIRST = {"rev": 1, "at": 1.0, "format": 1, "put": {"things": {"a": 1}}}
+FIRST = {"rev": 1, "at": 1.0, "format": FORMAT, "put": {"things": {"a": 1}}}
 
 
 @pytest.fixture
@@ -28,7 +29,7 @@ def commit(store, goal="g", **parts):
         for table, rows in parts.get("put", {}).items():
             ledger.rows(table).update(rows)
         ledger.append(made)
-    return made
+    return made | {"format": FORMAT}
 
 
 def code_of(action):
@@ -97,7 +98,7 @@ def test_any_commits_read_back_as_the_model_says(store, monkeypatch, tail_bytes)
 def test_long_lines_read_in_both_directions(store):
     made = [FIRST]
     for length in (65535, 65536, 65537, 100, 300_000):
-        shortest = len(sealed({"rev": 2, "at": 2.0, "text": ""}))
+        shortest = len(sealed({"rev": 2, "at": 2.0, "text": "", "format": FORMAT}))
         made.append(commit(store, text="x" * (length - shortest)))
         with store.open("g", write=False) as ledger:
             assert list(ledger.commits(newest_first=True)) == made[::-1]

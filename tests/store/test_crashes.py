@@ -1,24 +1,22 @@
 """Every mutating command is killed, or meets a full disk, at each of its write points; then it is repeated.
 
-The faults are put under the product, into the `os` calls that it makes. The clock is fixed, so an
-undisturbed run of the same command says exactly what the journal must hold.
+The clock is fixed, so an undisturbed run of the same command says exactly what the journal must hold.
 """
 
-import errno
 import os
 import resource
 import shutil
 import signal
 import stat
 import tempfile
-from contextlib import ExitStack, contextmanager
-from itertools import count
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from loopx.runtime.catalog import COMMANDS
+from tests.postgres_server import sql
+from tests.store.faults import copy_of, full_from, killed_at, rewinder, write_points
 from tests.store.harness import SOAK, Child, assert_sound, checkpoint_often, forget, parse, play_turns
 from tests.world import World
 
@@ -77,95 +75,32 @@ OTHERS = {
 }
 # In the quick run, only these also write a checkpoint with every commit.
 WITH_CHECKPOINTS = ("settle", "quota should-run", "todo complete")
-CALLS = ("write", "fsync", "replace", "rename", "remove", "mkdir", "chmod")
-
-
-@contextmanager
-def at_each_write_point(visit):
-    """Calls `visit(name)` before, within and after each call that changes the disk."""
-
-    def wrap(name, real):
-        def call(*arguments, **options):
-            if name == "write":
-                visit("before write")
-                half = real(arguments[0], arguments[1][: len(arguments[1]) // 2])
-                visit("within write")
-                return half + real(arguments[0], arguments[1][half:])
-            visit(f"before {name}")
-            result = real(*arguments, **options)
-            visit(f"after {name}")
-            return result
-
-        return call
-
-    with ExitStack() as stack:
-        for name in CALLS:
-            stack.enter_context(mock.patch.object(os, name, wrap(name, getattr(os, name))))
-        yield
-
-
-def killed_at(point, world, line):
-    points = count()
-
-    def visit(_):
-        if next(points) == point:
-            if point % 2:  # a temporary file is written through a buffer, and may end anywhere
-                for path in world.project.rglob("*.loopx-new"):
-                    os.truncate(path, path.stat().st_size // 2)
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def run():
-        with at_each_write_point(visit):
-            return world.attempt(line)
-
-    assert Child(run).result() is None
-    return False
-
-
-def full_from(point, world, line):
-    """Returns whether the command said that it worked."""
-    points = count()
-
-    def visit(name):
-        needs_space = name.startswith(("before", "within")) and not name.endswith("remove")
-        if next(points) >= point and needs_space:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    with at_each_write_point(visit):
-        reply = world.attempt(line)
-    assert reply["ok"] or (reply.code == "storage_error" and "No space" in reply["error"]["message"]), reply
-    assert not list(world.project.rglob("*.loopx-new"))
-    return reply["ok"]
+QUICK_ON_POSTGRES = ("settle", "quota should-run", "restore", "doctor")  # one for each way to write there
 
 
 def journals(world):
+    if url := world.env.get("LOOPX_STORE"):
+        rows = sql(url, "SELECT goal_id, line FROM loopx_journal ORDER BY goal_id, revision")
+        return [(goal, commit) for goal, line in rows for commit in parse(line)]
     paths = world.project.glob(".loopx/goals/[!.]*/journal.jsonl")
     return [(path.parent.name, commit) for path in sorted(paths) for commit in parse(path.read_bytes())]
 
 
-def copy_of(project, target):
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(project, target)
-    forget()
-    return World(target)
-
-
-def try_every_point(project, line, *, counts_twice=False):
-    scratch, points = project.with_name("scratch"), []
-    clean = copy_of(project, scratch)
+def try_every_point(original, line, *, counts_twice=False):
+    rewind, on_files = rewinder(original), "LOOPX_STORE" not in original.env
+    clean = rewind()
     before = journals(clean)
-    with at_each_write_point(points.append):
-        clean(line)
+    points = write_points(clean, line)
     once = journals(clean)
     clean(line)
     twice = journals(clean)
     assert counts_twice or twice == once
-    assert "after fsync" in points
+    assert ("after fsync" if on_files else "after COMMIT") in points
     for fault in (killed_at, full_from):
         for point, name in enumerate(points):
             if fault is full_from and name.startswith("after"):
                 continue
-            world = copy_of(project, scratch)
+            world = rewind()
             acknowledged = fault(point, world, line)
             left = journals(world)
             assert left == once[: max(len(before), len(left))], (fault, point, name)
@@ -176,7 +111,8 @@ def try_every_point(project, line, *, counts_twice=False):
             assert journals(world) == (twice if left == once else once), (fault, point, name)
             forget()
             assert world("doctor")["ok"]
-            assert (world.project / ".loopx/.gitignore").read_text() == "*\n"
+            if on_files:
+                assert (world.project / ".loopx/.gitignore").read_text() == "*\n"
     if SOAK:
         print(f"\n{len(points)} write points")
 
@@ -204,6 +140,7 @@ def busy_project(tmp_path_factory):
         world("monitor add Watch --cadence 1h")
         world("memory record goal tried --outcome -1")
         (world.project / "PLAN.md").write_text("- [ ] Parent\n  - [ ] Child\n- [x] Done\n")
+        world("export")
     return world.project
 
 
@@ -212,25 +149,36 @@ def test_every_command_is_accounted_for():
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("name", MUTATING)
-def test_a_fault_at_every_write_point_then_a_retry(busy_project, tmp_path, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("store", "name"),
+    [
+        *(("files", name) for name in MUTATING),
+        *(("postgres", name) for name in MUTATING if SOAK or name in QUICK_ON_POSTGRES),
+    ],
+)
+def test_a_fault_at_every_write_point_then_a_retry(busy_project, tmp_path, monkeypatch, request, store, name):
     world = copy_of(busy_project, tmp_path / "project")
+    if store == "postgres":
+        world.env["LOOPX_STORE"] = request.getfixturevalue("database")
+        world("restore g.loopx.jsonl")
     if SOAK or name in WITH_CHECKPOINTS:
         checkpoint_often(monkeypatch)
     if name in FIRST:
         world(FIRST[name])
     line = f"{name} {MUTATING[name]}".format(token=world.ask()["scheduler_hint"]["reset_token"])
-    try_every_point(world.project, line, counts_twice=name.startswith(COUNTED_EACH_TIME))
+    try_every_point(world, line, counts_twice=name.startswith(COUNTED_EACH_TIME))
 
 
-def test_a_fault_in_the_very_first_init(bare):
-    try_every_point(bare.project, "init --objective Ship --goal-id g")
+def test_a_fault_in_the_very_first_init(any_bare):
+    if "LOOPX_STORE" in any_bare.env:
+        any_bare("goal list")  # makes the empty tables
+    try_every_point(any_bare, "init --objective Ship --goal-id g")
 
 
-def test_a_fault_between_the_steps_of_a_closeout(world):
-    world.add("Last")
-    world.ask("--turn-instance-id t")
-    try_every_point(world.project, "settle --turn-instance-id t --outcome done --no-follow-up")
+def test_a_fault_between_the_steps_of_a_closeout(any_world):
+    any_world.add("Last")
+    any_world.ask("--turn-instance-id t")
+    try_every_point(any_world, "settle --turn-instance-id t --outcome done --no-follow-up")
 
 
 def test_an_interrupted_salvage_can_be_repeated(world):
@@ -239,12 +187,10 @@ def test_an_interrupted_salvage_can_be_repeated(world):
     play_turns(world, 1, first=1)
     shutil.rmtree(world.project / ".loopx/backups")
     world.journal.write_bytes(world.journal.read_bytes().replace(b"Work 0", b"Worm 0"))
-    line, points, scratch = "doctor --repair --accept-loss", [], world.project.with_name("scratch")
-    copy = copy_of(world.project, scratch)
-    with at_each_write_point(points.append):
-        copy(line)
+    line, rewind = "doctor --repair --accept-loss", rewinder(world)
+    points = write_points(rewind(), line)
     for point in range(len(points)):
-        copy = copy_of(world.project, scratch)
+        copy = rewind()
         killed_at(point, copy, line)
         copy(line)
         assert copy.used()["turns"] == 2, points[point]

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from loopx.store import journal as file_journal
+from loopx.store.codec import FORMAT
 from tests.store.harness import (
     SOAK,
     assert_sound,
@@ -89,9 +90,11 @@ def test_damage_never_gives_a_wrong_answer_and_repair_has_a_way_forward(aged, pa
                     assert not is_derived, (line, bad, reply)
                     assert (reply.status, reply.code) == (5, "state_damaged"), (line, bad, reply)
                     assert str(path) in reply["error"]["message"]
+            if pattern == "checkpoint.jsonl":  # a repeated report takes the lock, and so has written it again
+                put_back(world, files | {path: bad})
             diagnosis = world.attempt("doctor")
             harmless = pattern == "*lock" or (
-                pattern == "loopx-state.json" and b'{"format":1,' in (bad or b"")
+                pattern == "loopx-state.json" and b'{"format":%d,' % FORMAT in (bad or b"")
             )
             assert harmless or str(path) in diagnosis["error"]["message"]
             assert pattern == "*lock" or world.files().get(path) == bad
@@ -114,9 +117,10 @@ def test_damage_never_gives_a_wrong_answer_and_repair_has_a_way_forward(aged, pa
         print(f"\n{tried} damaged states")
 
 
-def test_every_flipped_bit_of_the_marker_is_harmless_or_repaired(world):
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_every_flipped_bit_of_the_marker_is_harmless_or_repaired(world, version):
     marker = world.project / ".loopx/loopx-state.json"
-    good = marker.read_bytes()
+    good = sealed({"format": version})
     for bit in range(8 * len(good)):
         marker.write_bytes(flipped(good, bit))
         if not (reply := world.attempt("goal list"))["ok"]:
@@ -224,9 +228,11 @@ def test_a_newer_format_is_refused_and_nothing_is_touched(world, newer):
     world.add("Work")
     marker = world.project / ".loopx/loopx-state.json"
     if newer.startswith("checkpoint"):
-        world.journal.with_name("checkpoint.jsonl").write_bytes(sealed({"format": 2, "new": "layout"}))
+        world.journal.with_name("checkpoint.jsonl").write_bytes(
+            sealed({"format": FORMAT + 1, "new": "layout"})
+        )
     else:
-        marker.write_bytes(sealed({"format": 2}) if newer == "marker" else b'{"format": 2}')
+        marker.write_bytes(sealed({"format": FORMAT + 1}) if newer == "marker" else b'{"format": 99}')
     if newer.endswith("no marker"):
         marker.unlink()
     before = world.files()

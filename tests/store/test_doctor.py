@@ -20,7 +20,8 @@ def receipts_out_of_order(commits):
 def spent_twice(commits):
     spent = last(commits, "turn.spent")
     commits.append(
-        {name: spent[name] for name in ("at", "actor", "event", "archive")} | {"rev": len(commits) + 1}
+        {name: spent[name] for name in ("at", "actor", "event", "format", "archive")}
+        | {"rev": len(commits) + 1}
     )
 
 

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from loopx.commands import Context
+from loopx.store.codec import FORMAT
 from tests.postgres_server import PostgresServer, sql
 from tests.store.harness import Child, assert_sound, journal, play_turns, report, turn_events, until
 
@@ -112,11 +113,11 @@ def test_the_tables_are_made_once_under_a_race(bare, database, start):
         until(lambda: len(sql(database, waiting)) == 16, 0.02)
         other.rollback()
     assert [child.result()["total"] for child in children] == [0] * 16
-    assert sql(database, "SELECT format FROM loopx_format") == [(1,)]
+    assert sql(database, "SELECT format FROM loopx_format") == [(FORMAT,)]
 
 
 def test_a_newer_format_is_refused_and_nothing_is_touched(fleet, database):
-    sql(database, "UPDATE loopx_format SET format = 2")
+    sql(database, "UPDATE loopx_format SET format = format + 1")
     before = sql(database, "SELECT * FROM loopx_goals, loopx_format")
     for line in ("status", "todo add Work", "goal create Other", "doctor --repair"):
         reply = fleet.attempt(line)

@@ -89,7 +89,7 @@ def test_a_bad_export_is_refused_and_leaves_nothing(lived, elsewhere):
         path.write_bytes(data)
         reply = elsewhere.attempt("restore", path)
         assert (reply.code, str(path) in reply["error"]["message"]) == ("invalid_file", True), data[:200]
-    path.write_bytes(forged(first, format=2))
+    path.write_bytes(forged(first, format=header["format"] + 1))
     assert elsewhere.attempt("restore", path).code == "state_newer"
     first["put"]["goal"][""]["goal_id"] = "../outside"
     path.write_bytes(forged(first))

@@ -1,0 +1,13 @@
+"""What changes from each stored format to the next. The stores apply it to every old row that they read."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def to_format_2(table: str, row: Any) -> Any:
+    """A live or archived row as format 2 stores it. Rows are JSON, without the fields at their default."""
+    return row
+
+
+# By the format that each function reads. A new field with a default needs no change here.
+UPGRADES: dict[int, Callable[[str, Any], Any]] = {1: to_format_2}
