@@ -48,12 +48,10 @@ def unseal(line: bytes) -> dict[str, Any] | None:
     return fields
 
 
-def damaged(where: str, what: str) -> LoopxError:
-    return LoopxError(
-        "state_damaged",
-        f"{where} is damaged: {what}",
-        "Nothing was changed. Put back a copy, or run `loopx doctor --repair`.",
-    )
+def damaged(
+    where: str, what: str, remedy: str = "Put back a copy, or run `loopx doctor --repair`."
+) -> LoopxError:
+    return LoopxError("state_damaged", f"{where} is damaged: {what}", f"Nothing was changed. {remedy}")
 
 
 def require_format(found: object, where: str) -> int:

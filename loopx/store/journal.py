@@ -1,4 +1,7 @@
-"""One goal in a directory: `journal.jsonl` is the truth, and every other file is made from it."""
+"""One goal in a directory: `journal.jsonl` is the truth, and every other file is made from it.
+
+`head.json` names the last revision that was acknowledged, so that a journal that was cut is noticed.
+"""
 
 import os
 import time
@@ -6,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO
+from zlib import crc32
 
 from loopx.errors import LoopxError
 from loopx.store import codec, index
@@ -13,7 +17,7 @@ from loopx.store.codec import Commit
 from loopx.store.protocol import Ledger
 from loopx.system import disk
 
-JOURNAL, CHECKPOINT, LOCK = "journal.jsonl", "checkpoint.jsonl", "lock"
+JOURNAL, CHECKPOINT, HEAD, LOCK = "journal.jsonl", "checkpoint.jsonl", "head.json", "lock"
 
 
 class FileLedger(Ledger):
@@ -22,6 +26,7 @@ class FileLedger(Ledger):
         self.directory = directory
         self.path = os.path.join(directory, JOURNAL)
         self.offset = 0
+        self._head = os.path.join(directory, HEAD)
         self._checkpoint = os.path.join(directory, CHECKPOINT)
         self._checkpoint_stamp = self._stamp()
         self._segments: list[index.Segment] = []
@@ -37,15 +42,16 @@ class FileLedger(Ledger):
             self._segments = [index.Segment(*entry) for entry in header["index"]]
         else:
             self._problems.append(f"{self._checkpoint} is missing or damaged")
+        self._start_tail()
 
     def is_reusable(self) -> bool:
         """False once another process has checkpointed, and so may have removed this one's index files."""
         return self._checkpoint_stamp == self._stamp()
 
     def catch_up(self) -> None:
+        acknowledged = self.acknowledged()  # first, as a writer moves the head after the journal
         with self._open_journal() as file:
-            file.seek(self.offset - len(self.seal))
-            if file.read(len(self.seal)) != self.seal.encode():
+            if disk.checksum(file, self._tail_start, self.offset) != self._tail_crc:
                 raise codec.damaged(
                     self.path, f"it no longer holds revision {self.revision}, as its checkpoint does"
                 )
@@ -59,6 +65,28 @@ class FileLedger(Ledger):
                 self._move_past(codec.read_commit(line, self.revision + 1, self.path), line, own=False)
         if not self.revision:
             raise codec.damaged(self.path, "it holds no commit")
+        if self.revision < acknowledged:
+            raise codec.damaged(
+                self.path,
+                f"its last lines are gone: it ends at revision {self.revision} of {acknowledged}",
+                "Put back a copy. Or, to go on without those commits and the spend that they recorded, "
+                "run `loopx doctor --repair --accept-loss`.",
+            )
+
+    def acknowledged(self) -> int:
+        """The revision that the journal is known to have reached; 0 if that is not known."""
+        try:
+            with open(self._head, "rb") as file:
+                head, status = codec.unseal(file.readline()), os.fstat(file.fileno())
+            if head is None:  # being written just now, or lost in a power cut
+                return 0
+            # A copy of a live goal may take the journal first, and then a later head.
+            is_copy = head["inode"] != str(status.st_ino)
+            if is_copy and os.stat(self.path).st_mtime_ns <= status.st_mtime_ns:
+                return 0
+        except OSError:
+            return 0
+        return int(head["rev"])
 
     def append(self, fields: Mapping[str, object]) -> None:
         commit = codec.as_commit(fields)
@@ -66,6 +94,7 @@ class FileLedger(Ledger):
         with disk.typed_errors(self.path):
             disk.append(self.path, self.offset, line)
         self._move_past(commit, line, own=True)
+        self._write_head()
         if self.wants_checkpoint or self._problems:
             # The commit stands whatever happens here; a later one will try again.
             with suppress(OSError, LoopxError):
@@ -82,6 +111,7 @@ class FileLedger(Ledger):
         disk.replace(self._checkpoint, [self.dump(offset=self.offset, index=list(map(list, segments)))])
         self._segments, self._unindexed, self._problems = segments, {}, []
         self._checkpoint_stamp, self.checkpoint_format = self._stamp(), codec.FORMAT
+        self._start_tail()
 
     def commits(self, *, newest_first: bool = False) -> Iterator[Commit]:
         revisions = range(self.revision, 0, -1) if newest_first else range(1, self.revision + 1)
@@ -129,11 +159,23 @@ class FileLedger(Ledger):
                 with suppress(OSError):  # Windows keeps a file that a reader has open
                     os.remove(os.path.join(self.directory, name))
 
+    def _write_head(self) -> None:
+        """After the journal's sync and without one of its own, so a power cut can only leave it behind."""
+        # The commit stands even if this fails.
+        with suppress(OSError), open(self._head, "wb", opener=disk.in_place) as file:
+            file.write(codec.seal({"rev": self.revision, "inode": str(os.fstat(file.fileno()).st_ino)}))
+            file.truncate()
+
+    def _start_tail(self) -> None:
+        """From the checkpoint's seal on, `catch_up` checks again what this ledger has already read."""
+        self._tail_start, self._tail_crc = self.offset - len(self.seal), crc32(self.seal.encode())
+
     def _move_past(self, commit: Commit, line: bytes, *, own: bool) -> None:
         self.follow(commit, line, own=own)
         if "archive" in commit:
             self._unindexed.update(dict.fromkeys(codec.archive_keys(commit), self.offset))
         self.offset += len(line)
+        self._tail_crc = crc32(line, self._tail_crc)
 
     def _reindex(self, damage: index.IndexDamaged) -> None:
         offsets, offset = {}, 0

@@ -1,5 +1,6 @@
 """Rebuilding one goal's files. Whatever is replaced is copied to a backup first."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -7,7 +8,7 @@ from itertools import chain, islice
 from loopx.errors import LoopxError
 from loopx.store import codec
 from loopx.store.codec import Commit
-from loopx.store.journal import JOURNAL, LOCK, FileLedger
+from loopx.store.journal import HEAD, JOURNAL, LOCK, FileLedger
 from loopx.system import disk
 
 
@@ -44,9 +45,10 @@ def _cut(sound: FileLedger, latest: FileLedger) -> list[str]:
     lines = 0
     with suppress(FileNotFoundError), open(sound.path, "rb") as file:
         lines = sum(1 for _ in file)
-    done = [f"dropped revisions {sound.revision + 1} to {max(lines, latest.revision)}, from the damage on"]
-    if max(lines, latest.revision) <= sound.revision:
+    last = max(lines, latest.revision, sound.acknowledged())
+    if last <= sound.revision:
         return ["dropped a checkpoint that was made from another journal"]
+    done = [f"dropped revisions {sound.revision + 1} to {last}, from the damage on"]
     salvage = []
     if latest.revision > sound.revision:
         with suppress(LoopxError):  # so that a repair that is interrupted and repeated finds the same state
@@ -54,6 +56,8 @@ def _cut(sound: FileLedger, latest: FileLedger) -> list[str]:
         salvage = [codec.seal(_restatement(sound, latest))]
         done.append(f"kept the budgets and the open work as they were at revision {latest.revision}")
     disk.replace(sound.path, chain(_sound_lines(sound), salvage))
+    with suppress(FileNotFoundError):
+        os.remove(os.path.join(sound.directory, HEAD))
     sound.catch_up()
     return done
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+from zlib import crc32
 
 from loopx.errors import LoopxError
 
@@ -25,6 +26,11 @@ def typed_errors(path: str) -> Iterator[None]:
 
 def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def in_place(path: str, flags: int) -> int:
+    """Open without emptying, so that a reader or a copy never finds the file empty."""
+    return private(path, flags & ~os.O_TRUNC)
 
 
 def replace(path: str, chunks: Iterable[bytes], mode: int = 0o600) -> None:
@@ -85,7 +91,8 @@ def append(path: str, offset: int, line: bytes) -> None:
     with open(path, "r+b", buffering=0) as file:
         if file.seek(0, os.SEEK_END) != offset:
             file.seek(offset - 1)
-            if file.readall().rfind(b"\n") != 0:  # only if someone has removed the lock file in use
+            # Only an unfinished line may follow. A whole one means that the lock file was removed in use.
+            if file.readall().rfind(b"\n") != 0:
                 raise LoopxError("busy", f"{path} changed while it was locked", "Repeat the command.")
             file.truncate(offset)
             file.seek(offset)
@@ -97,6 +104,15 @@ def append(path: str, offset: int, line: bytes) -> None:
         except OSError:
             file.truncate(offset)
             raise
+
+
+def checksum(file: BinaryIO, start: int, end: int) -> int:
+    """The CRC-32 of the bytes between two offsets. The file is left at `end`, if it is that long."""
+    file.seek(start)
+    crc = 0
+    for position in range(start, end, BLOCK_BYTES):
+        crc = crc32(file.read(min(BLOCK_BYTES, end - position)), crc)
+    return crc
 
 
 def lines_backward(file: BinaryIO, end: int) -> Iterator[bytes]:

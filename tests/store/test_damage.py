@@ -1,6 +1,7 @@
 """Every state file truncated, emptied, deleted or bit-flipped: the right answer, or a refusal by name."""
 
 import json
+import os
 import random
 import shutil
 
@@ -13,7 +14,6 @@ from tests.store.harness import (
     assert_sound,
     checkpoint_often,
     forget,
-    parse,
     play_turns,
     report,
     sealed,
@@ -54,10 +54,10 @@ def flipped(data, bit):
     return data[: bit // 8] + bytes([data[bit // 8] ^ 1 << bit % 8]) + data[bit // 8 + 1 :]
 
 
-def damages(data, *, cut_before):
+def damages(data):
     chance, bits = random.Random(len(data)), range(8 * len(data))
     yield from (None, b"")
-    for length in chance.sample(range(cut_before), min(cut_before, size(3, 60))):
+    for length in chance.sample(range(len(data)), min(len(data), size(3, 60))):
         yield data[:length]
     for bit in [*chance.sample(bits, min(len(bits), size(8, 300))), *bits[-1:], *bits[:1]]:
         yield flipped(data, bit)
@@ -69,19 +69,21 @@ def put_back(world, files):
         if data is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
+    for head in world.project.glob(".loopx/goals/g/head.json"):
+        os.utime(head, (0, 0))  # the journal was changed last, so this is no copy of a live goal
     forget()
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize(
-    "pattern", ["loopx-state.json", "journal.jsonl", "checkpoint.jsonl", "index-*", "*lock"]
+    "pattern", ["loopx-state.json", "journal.jsonl", "checkpoint.jsonl", "index-*", "head.json", "*lock"]
 )
 def test_damage_never_gives_a_wrong_answer_and_repair_has_a_way_forward(aged, pattern):
     world, files, tried = aged, aged.files(), 0
-    right, checkpointed = [world(line) for line in QUESTIONS], header(world)["offset"]
+    right = [world(line) for line in QUESTIONS]
     is_journal, is_derived = pattern == "journal.jsonl", pattern not in ("journal.jsonl", "loopx-state.json")
     for path in sorted(path for path in files if path.match(pattern)):
-        for bad in damages(files[path], cut_before=checkpointed if is_journal else len(files[path])):
+        for bad in damages(files[path]):
             tried += 1
             put_back(world, files | {path: bad})
             for line, answer in zip(QUESTIONS, right, strict=True):
@@ -93,7 +95,7 @@ def test_damage_never_gives_a_wrong_answer_and_repair_has_a_way_forward(aged, pa
             if pattern == "checkpoint.jsonl":  # a repeated report takes the lock, and so has written it again
                 put_back(world, files | {path: bad})
             diagnosis = world.attempt("doctor")
-            harmless = pattern == "*lock" or (
+            harmless = pattern in ("head.json", "*lock") or (
                 pattern == "loopx-state.json" and b'{"format":%d,' % FORMAT in (bad or b"")
             )
             assert harmless or str(path) in diagnosis["error"]["message"]
@@ -143,18 +145,6 @@ def test_a_write_to_a_damaged_journal_is_refused_and_changes_nothing(aged):
         for line in ("todo add More", "quota should-run --begin-turn", "init --objective Ship --goal-id g"):
             assert aged.attempt(line).status == 5
         assert aged.files() == before
-
-
-def test_a_journal_cut_after_its_checkpoint_reads_as_an_earlier_revision(aged):
-    data, offset = aged.journal.read_bytes(), header(aged)["offset"]
-    for length in (offset, offset + 1, data.index(b"\n", offset) + 1, len(data) - 1):
-        aged.journal.write_bytes(data[:length])
-        whole = data[: data.rindex(b"\n", 0, length) + 1]
-        assert aged("history")["events"][0]["revision"] == whole.count(b"\n")
-        aged.add("After the cut")
-        assert aged.journal.read_bytes().startswith(whole)
-        assert len(parse(aged.journal.read_bytes())) == whole.count(b"\n") + 1
-        assert_sound(aged)
 
 
 def test_salvage_keeps_the_budget_and_the_open_work(aged):
@@ -211,7 +201,7 @@ def test_old_records_are_found_without_reading_the_journal(world, monkeypatch):
     checkpoint_often(monkeypatch, 3000)
     play_turns(world, 80)
     assert 0 < len(header(world)["index"]) <= 4
-    assert len(list(world.journal.parent.iterdir())) <= 3 + 2 * 4
+    assert len(list(world.journal.parent.iterdir())) <= 4 + 2 * 4
     read, unseal = [], file_journal.codec.unseal
     monkeypatch.setattr(file_journal.codec, "unseal", lambda line: read.append(line) or unseal(line))
     for number in range(80):
@@ -237,7 +227,7 @@ def test_a_newer_format_is_refused_and_nothing_is_touched(world, newer):
         marker.unlink()
     before = world.files()
     lines = ["status", "todo add More", "init --objective Ship --goal-id g", "export", "doctor"]
-    for line in ["doctor --repair", "doctor --repair --accept-loss", *lines * marker.exists()]:
+    for line in ["doctor --repair", "doctor --repair --accept-loss", *(lines if marker.exists() else [])]:
         reply = world.attempt(line)
         assert (reply.status, reply.code) == (5, "state_newer"), line
     assert world.files() == before

@@ -124,7 +124,7 @@ def test_a_file_that_a_reader_holds_open_fails_no_command_and_nothing_piles_up(w
             forget()
             play_turns(world, 1, first=number)
         names = [path.name for path in world.journal.parent.iterdir()]
-        assert len(names) <= 9, names
+        assert len(names) <= 10, names
         assert not any(name.endswith("-new") for name in names)
         assert world(report(3))["replayed"]
     play_turns(world, 1, first=16)
