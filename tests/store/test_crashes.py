@@ -17,6 +17,7 @@ import pytest
 from loopx.runtime.catalog import COMMANDS
 from tests.postgres_server import sql
 from tests.store.faults import copy_of, full_from, killed_at, rewinder, write_points
+from tests.store.format_1 import load
 from tests.store.harness import SOAK, Child, assert_sound, checkpoint_often, forget, parse, play_turns
 from tests.world import World
 
@@ -235,8 +236,9 @@ def test_a_short_write_by_the_kernel_is_taken_back(world):
     assert_sound(world)
 
 
-def test_a_read_only_directory_is_read_and_refuses_writes():
-    reads = ["status", "quota should-run", "todo show w0", "history", "doctor", "replay"]
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_read_only_directory_is_read_and_refuses_writes(is_old):
+    reads = ["status", "quota should-run", "todo list --status all", "history", "doctor", "replay"]
     writes = ["todo add More", "quota should-run --begin-turn", "goal create Other", "doctor --repair"]
 
     def unprivileged():
@@ -247,12 +249,15 @@ def test_a_read_only_directory_is_read_and_refuses_writes():
 
     with tempfile.TemporaryDirectory() as folder:
         world = World(folder)
-        world("init --objective Ship --goal-id g")
-        play_turns(world, 1)
+        if is_old:
+            load(world)
+        else:
+            world("init --objective Ship --goal-id g")
+            play_turns(world, 1)
         with tempfile.TemporaryDirectory() as other:
             warm = copy_of(folder, other)
             for line in reads + writes:  # another user may be unable to read the modules
-                warm(f"--goal-id {'h' if 'create' in line else 'g'} {line}")
+                warm(f"--goal-id {'new' if 'create' in line else 'g'} {line}")
         before, paths = world.files(), [Path(folder), *Path(folder).rglob("*")]
         for path in paths:
             path.chmod(0o555)

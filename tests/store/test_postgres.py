@@ -15,9 +15,19 @@ from urllib.parse import urlsplit
 import pytest
 
 from loopx.commands import Context
-from loopx.store.codec import FORMAT
+from loopx.store import codec
 from tests.postgres_server import PostgresServer, sql
-from tests.store.harness import Child, assert_sound, journal, play_turns, report, turn_events, until
+from tests.store.harness import (
+    Child,
+    assert_sound,
+    checkpoint_often,
+    forget,
+    journal,
+    play_turns,
+    report,
+    turn_events,
+    until,
+)
 
 ASLEEP = """SELECT query_start FROM pg_stat_activity WHERE application_name = 'waiter'
     AND datname = current_database() AND state = 'idle' AND query LIKE '%checkpoint_revision%'"""
@@ -113,7 +123,7 @@ def test_the_tables_are_made_once_under_a_race(bare, database, start):
         until(lambda: len(sql(database, waiting)) == 16, 0.02)
         other.rollback()
     assert [child.result()["total"] for child in children] == [0] * 16
-    assert sql(database, "SELECT format FROM loopx_format") == [(FORMAT,)]
+    assert sql(database, "SELECT format FROM loopx_format") == [(codec.FORMAT,)]
 
 
 def test_a_newer_format_is_refused_and_nothing_is_touched(fleet, database):
@@ -227,6 +237,67 @@ def test_a_latin1_database_that_syncs_lazily_and_serialises_is_used_safely(bare,
     with Context(store_url=url).write() as tx:
         query = "SELECT current_setting('synchronous_commit'), current_setting('transaction_isolation')"
         assert tx.ledger.connection.execute(query).fetchall() == [("on", "read committed")]
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_a_database_of_any_encoding_works(bare, postgres_server, encoding):
+    sql(postgres_server.url(), f"CREATE DATABASE in_{encoding} ENCODING '{encoding}' TEMPLATE template0")
+    bare.env["LOOPX_STORE"] = postgres_server.url(f"in_{encoding.lower()}")
+    bare("init --objective '中文 é' --goal-id g")
+    play_turns(bare, 2)
+    bare("doctor --repair")
+    assert bare.spawn("goal show")["goal"]["objective"] == "中文 é"
+    assert bare(report(0))["replayed"]
+    assert_sound(bare)
+
+
+@pytest.mark.parametrize("is_long_lived", [False, True])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "DELETE FROM loopx_archive",
+        "DELETE FROM loopx_archive WHERE key = 'turn/t0'",
+        "DELETE FROM loopx_archive WHERE revision = (SELECT max(revision) FROM loopx_archive)",
+        "UPDATE loopx_archive SET revision = 2 WHERE key = 'turn/t1'",
+    ],
+)
+def test_a_record_that_the_index_has_lost_is_still_found(fleet, database, loss, is_long_lived):
+    play_turns(fleet, 2)
+    fleet("quota void --turn-instance-id t0")  # archives that turn a second time
+    fleet.add("Open")
+    questions = [f"quota should-run --turn-instance-id t{number}" for number in (0, 1)]
+    questions += [report(1), "quota void --turn-instance-id t0", "todo show w0", "quota status"]
+    right = [fleet(line) for line in questions]
+    sql(database, loss)
+    if not is_long_lived:
+        forget()
+    assert [fleet(line) for line in questions] == right
+
+
+def test_a_sound_index_is_used_without_reading_the_journal(fleet, monkeypatch):
+    checkpoint_often(monkeypatch, 3000)
+    play_turns(fleet, 20)
+    read, unseal = [], codec.unseal
+    monkeypatch.setattr(codec, "unseal", lambda line: read.append(line) or unseal(line))
+    forget()
+    assert fleet(report(3))["replayed"]
+    assert fleet.attempt(report(20)).code == "turn_not_found"
+    assert len(read) < 15  # of 81 commits
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_journal_without_its_last_rows_is_refused_by_any_process(fleet, database, is_checkpointed):
+    play_turns(fleet, 1)
+    if is_checkpointed:
+        fleet("doctor --repair")
+    sql(database, "DELETE FROM loopx_journal WHERE revision = 5")
+    assert fleet.attempt("todo add More").code == fleet.spawn("status").code == "state_damaged"
+
+
+def test_a_long_lived_process_notices_a_row_lost_from_what_it_has_read(fleet, database):
+    play_turns(fleet, 1)
+    sql(database, "DELETE FROM loopx_journal WHERE revision = 3")
+    assert fleet.attempt("todo add More").code == "state_damaged"
 
 
 def test_a_long_lived_process_notices_a_database_put_back_to_an_earlier_day(fleet, database):
