@@ -57,18 +57,20 @@ def _names(directory: str) -> list[str]:
 @contextmanager
 def _locked(path: str, goal_id: str) -> Iterator[None]:
     """The kernel's own lock, which goes with a killed holder. Its file is never removed."""
-    from filelock import lock_descriptor, unlock_descriptor
+    from filelock import FileLock, Timeout
 
-    deadline = time.monotonic() + protocol.lock_wait()
-    with disk.typed_errors(path), open(path, "ab", buffering=0, opener=disk.private) as file:
-        while not lock_descriptor(file.fileno(), blocking=False):
-            if time.monotonic() > deadline:
-                raise protocol.busy(goal_id)
-            time.sleep(LOCK_POLL_SECONDS)
-        try:
-            yield
-        finally:
-            unlock_descriptor(file.fileno())
+    seconds = protocol.lock_wait()
+    try:
+        lock = FileLock(path, seconds, 0o600, poll_interval=LOCK_POLL_SECONDS, preserve_lock_file=True)
+        held = lock.acquire()
+    except Timeout:
+        raise protocol.busy(goal_id) from None
+    except ValueError:  # without the kernel's locks, filelock has only one that deletes its file
+        raise OSError("this system cannot lock files") from None
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from error
+    with held:
+        yield
 
 
 class FileStore:
@@ -77,6 +79,8 @@ class FileStore:
         self.marker = os.path.join(directory, MARKER)
         self.goals = os.path.join(directory, "goals")
         self._store_lock = os.path.join(self.goals, ".lock")  # no goal id starts with a dot
+        self._ignore_file = os.path.join(directory, ".gitignore")
+        self._inner_repository = os.path.join(self.goals, ".git")  # see git_clean.py
 
     def clock(self) -> float:
         return time.time()
@@ -98,6 +102,7 @@ class FileStore:
             with _locked(self._store_lock, goal_id):
                 if not holds_state(self.location):
                     self._initialise()
+                self._protect()
                 if os.path.exists(target := os.path.join(self.goals, goal_id)):
                     return False
                 with disk.new_directory(target) as staging:
@@ -142,8 +147,7 @@ class FileStore:
         with disk.typed_errors(self.location):
             if self._stored_format():
                 return []
-            ledgers = (FileLedger(os.path.join(self.goals, name)) for name in _names(self.goals))
-            version = protocol.format_of(ledgers)
+            version = self._format_of_goals()
             os.makedirs(self.goals, 0o700, exist_ok=True)
             with _locked(self._store_lock, "creation"):
                 disk.replace(backup := self._backup_path(MARKER), [self._marker_bytes()])
@@ -159,17 +163,51 @@ class FileStore:
             with _locked(os.path.join(directory, LOCK), goal_id):
                 return repair.rebuild(directory, self._backup_path(goal_id), accept_loss=accept_loss)
 
+    def protect(self) -> None:
+        with disk.typed_errors(self.location):
+            self._require_format()
+            if self._is_projects_own():
+                with _locked(self._store_lock, "creation"):
+                    self._protect()
+
+    def _protect(self) -> None:
+        if not self._is_projects_own():
+            return
+        from loopx.store import git_clean
+
+        if self._was_cleaned():
+            disk.replace(self.marker, [_marker_line(self._format_of_goals())])
+            disk.replace(self._ignore_file, [b"*\n"])
+        git_clean.protect(self.location, is_new=not _names(self.goals))
+
+    def _is_projects_own(self) -> bool:
+        """Whether this is a `.loopx` that loopx made and hid from git, rather than a folder of the user's."""
+        if os.path.basename(self.location) != ".loopx" or os.path.islink(self.location):
+            return False
+        return os.path.exists(self._ignore_file) or os.path.exists(self._inner_repository)
+
+    def _was_cleaned(self) -> bool:
+        """Whether git has removed all but `goals`, in a project that became a repository after `init`."""
+        is_outside_gone = not (os.path.exists(self.marker) or os.path.exists(self._ignore_file))
+        return is_outside_gone and os.path.exists(self._inner_repository)
+
+    def _format_of_goals(self) -> int:
+        return protocol.format_of(FileLedger(os.path.join(self.goals, name)) for name in _names(self.goals))
+
     def _initialise(self) -> None:
         # A directory that was in use for something else keeps its mode, and is not hidden from git.
         if set(os.listdir(self.location)) <= FIRST_NAMES - {".gitignore"}:
             os.chmod(self.location, 0o700)
-            disk.replace(os.path.join(self.location, ".gitignore"), [b"*\n"])
+            disk.replace(self._ignore_file, [b"*\n"])
         disk.replace(self.marker, [_marker_line(codec.FORMAT)])
         disk.sync_directory(os.path.dirname(os.path.abspath(self.location)))
 
     def _prepare_to_write(self) -> None:
         if self._require_format() != codec.FORMAT:
             self._migrate()
+        project_head = os.path.join(os.path.dirname(self.location), ".git", "HEAD")
+        if os.path.exists(self._inner_repository) and (os.path.exists(project_head) or self._was_cleaned()):
+            self.protect()  # the project has become a repository
 
     def _migrate(self) -> None:
         """Keep a copy of the state, then raise its format. Old lines stay, and are upgraded when read."""
@@ -187,6 +225,7 @@ class FileStore:
                         disk.copy_directory(directory, os.path.join(copy.goals, name), leave_out=[LOCK])
                 disk.replace(copy.marker, [_marker_line(old_format)])
             disk.sync_directory(self.location)
+            self._protect()
             disk.replace(self.marker, [_marker_line(codec.FORMAT)])
 
     def _backup_path(self, name: str) -> str:
@@ -215,6 +254,8 @@ class FileStore:
                 f"there is no loopx state here (last looked in {self.location})",
                 "Run `loopx init --objective TEXT` in your project, or pass --state-dir.",
             )
+        if self._was_cleaned():
+            return self._format_of_goals()
         line, found = self._marker_bytes(), None  # read again: `init` may have written it just now
         with suppress(ValueError, LookupError, TypeError):
             found = orjson.loads(line)["format"]

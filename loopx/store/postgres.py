@@ -77,8 +77,10 @@ class PostgresStore:
     def open(self, goal_id: str, *, write: bool) -> Iterator[PostgresLedger]:
         ledger = _idle_ledgers.pop((self._url, goal_id), None)
         with self._connection(goal_id, write=write) as connection:
+            if ledger and not ledger.resume(connection):  # before the lock, which others are waiting for
+                ledger = None
             head = self._head(connection, goal_id, lock=write)
-            if ledger and 0 <= head.revision - ledger.revision < PAGE and ledger.resume(connection):
+            if ledger and 0 <= head.revision - ledger.revision < PAGE:
                 ledger.catch_up(head.revision, head.seal)
                 if head.checkpoint_revision != ledger.checkpoint_revision:
                     ledger.tail_bytes, ledger.checkpoint_revision = 0, head.checkpoint_revision
@@ -103,6 +105,9 @@ class PostgresStore:
             finally:
                 connection.execute("UNLISTEN loopx")
         return True
+
+    def protect(self) -> None:
+        """Nothing of a database lies in the project."""
 
     def restore_marker(self) -> list[str]:
         with typed_errors(""), self._connect() as connection:

@@ -47,6 +47,9 @@ class Store(Protocol):
     def wait(self, goal_id: str, revision: int, seconds: float) -> bool:
         """Whether the goal moved past `revision` within that time."""
 
+    def protect(self) -> None:
+        """Make the state survive `git clean` and `git stash` in its project. Safe to call again."""
+
     def restore_marker(self) -> list[str]:
         """Record the format version again if that record is damaged, and say what was done."""
 
