@@ -2,8 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypedDict
 
 EXIT_STATUS = {"usage": 2, "busy": 4, "state_damaged": 5, "state_newer": 5, "interrupted": 130}
+
+
+class Error(TypedDict):
+    code: str
+    message: str
+    hint: str
 
 
 class LoopxError(Exception):
@@ -18,7 +25,7 @@ class LoopxError(Exception):
     def __str__(self) -> str:
         return self.message
 
-    def as_json(self) -> dict[str, str]:
+    def as_json(self) -> Error:
         # Either text may quote an argument or a path that is not valid Unicode.
         message, hint = (
             text.encode(errors="backslashreplace").decode() for text in (self.message, self.hint)

@@ -1,52 +1,36 @@
-"""Delivery to the owner. The URL is a secret: it is never stored, logged or put in an error."""
+"""Delivery through apprise. A URL is a secret: it is never stored, logged or put in an error."""
 
-import os
+import hashlib
+import logging
+from typing import Any
 
 from loopx.errors import LoopxError, needs_extra
 
 
-def configured_url() -> str | None:
-    if url := os.environ.get("LOOPX_NOTIFY_URL"):
-        return url
-    from platformdirs import user_config_dir
+class Channel:
+    """One of the owner's URLs."""
 
-    path = os.path.join(user_config_dir("loopx", appauthor=False), "config.toml")
-    if not os.path.exists(path):
-        return None
-    import tomllib
+    def __init__(self, service: Any, title: str) -> None:
+        self._service, self._title = service, title
+        self.name = hashlib.sha256(service.url().encode()).hexdigest()[:16]
+        self.service_name = str(service.service_name)
+        # Some services put the title in the body, or count a character outside the BMP twice.
+        self.longest_message = max(40, (service.body_maxlen - len(title) - 20) // 2)
 
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            settings = tomllib.loads(file.read())
-    except (OSError, ValueError):
-        settings = {"unreadable": True}
-    url = settings.pop("notify_url", None)
-    if settings or not isinstance(url, str | None):
-        raise LoopxError(
-            "invalid_file",
-            f"{path} is not UTF-8 TOML with only notify_url in it",
-            'Write: notify_url = "ntfy://topic"',
-        )
-    return url
+    def send(self, text: str) -> bool:
+        import apprise
+
+        one = apprise.Apprise(self._service)
+        return bool(one.notify(text, self._title, body_format=apprise.NotifyFormat.TEXT))
 
 
-def deliver(url: str, title: str, body: str) -> None:
-    import logging
-
+def channels(urls: str, title: str) -> list[Channel]:
     with needs_extra("notify"):
         import apprise
 
     logging.getLogger("apprise").disabled = True  # its messages quote the URL
-    channels = apprise.Apprise()
-    if not channels.add(url):
-        raise LoopxError(
-            "delivery_failed",
-            "the notification URL is not one that apprise knows",
-            "Correct LOOPX_NOTIFY_URL.",
-        )
-    if not channels.notify(body, title, body_format=apprise.NotifyFormat.TEXT):
-        raise LoopxError(
-            "delivery_failed",
-            "the notification was not delivered",
-            "Check the URL and the network. The next `loopx notify` tries again.",
-        )
+    services = apprise.Apprise()
+    if not services.add(urls):
+        message = "a notification URL is not one that apprise knows"
+        raise LoopxError("delivery_failed", message, "Correct LOOPX_NOTIFY_URL.")
+    return [Channel(service, title) for service in services]

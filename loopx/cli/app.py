@@ -29,25 +29,32 @@ def metavar(parameter: Parameter) -> str:
 
 def help_of(parameter: Parameter) -> str:
     default = parameter.default
-    shown = f" Default: {default}." if default and default is not REQUIRED else ""
-    return parameter.help + shown + " Repeats." * bool(parameter.repeats and not parameter.positional)
+    sentences = [parameter.help]
+    if default and default is not REQUIRED:
+        sentences.append(f"Default: {default}.")
+    if parameter.repeats and not parameter.positional:
+        sentences.append("Repeats.")
+    return " ".join(sentences)
 
 
 def _declare(parameter: Parameter) -> inspect.Parameter:
     """Every value is taken as text: the command converts it, as it does for the direct binding."""
-    hint: Any = bool if parameter.kind is bool else list[str] | None if parameter.repeats else str | None
+    hint: Any = list[str] | None if parameter.repeats else str | None
+    default: Any = REQUIRED if parameter.default is REQUIRED else None
+    if parameter.kind is bool:
+        hint, default = bool, False
     settings: dict[str, Any] = {"help": help_of(parameter), "show_default": False}
     if choices := list(parameter.choices):
         settings["autocompletion"] = lambda: choices
     if parameter.positional:
-        settings["help"] += f" One of {', '.join(choices)}." * bool(choices)
+        if choices:
+            settings["help"] += f" One of {', '.join(choices)}."
         info = typer.Argument(metavar=parameter.flag, **settings)
     else:
         panel = "Common options" if parameter in COMMON else None
         info = typer.Option(
             parameter.flag, metavar=metavar(parameter) or None, rich_help_panel=panel, **settings
         )
-    default = REQUIRED if parameter.default is REQUIRED else False if parameter.kind is bool else None
     return inspect.Parameter(
         parameter.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[hint, info]
     )
@@ -70,7 +77,7 @@ def _callback(name: str, declared: Sequence[Parameter], calls: list[Call]) -> Ca
 def build(calls: list[Call]) -> typer.Typer:
     """An app that only records what was asked; the last of `calls` is the command to run."""
     app = typer.Typer(rich_markup_mode="markdown", context_settings={"help_option_names": ["-h", "--help"]})
-    version = Parameter("version", bool, (), 0, False, False, "Print the version.", ())
+    version = Parameter("version", bool, "Print the version.", default=False)
     app.callback(invoke_without_command=True, help=ABOUT, epilog=START)(
         _callback("status", [version, *COMMON], calls)
     )

@@ -3,11 +3,16 @@
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from loopx.errors import EXIT_STATUS, LoopxError
+from loopx.system import settings
 
+if TYPE_CHECKING:
+    from loopx.runtime.binding import Call
+
+Result = Mapping[str, Any]
 LONG_RUNNING = ("run", "mcp", "replay", "doctor", "export", "restore", "--watch")
 DO_NOT_RUN = 3
 
@@ -34,7 +39,7 @@ def invoke(argv: Sequence[str]) -> int:
         if (bound := _bind(argv)) is None:
             return 0
         call = bound
-        result = _execute(call.name, dict(call.arguments), as_text=as_text)
+        result = _execute(call, as_text=as_text)
     except LoopxError as error:
         result = {"ok": False, "error": error.as_json()}
     except KeyboardInterrupt:
@@ -42,7 +47,7 @@ def invoke(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         return 0
     except Exception as error:
-        if os.environ.get("LOOPX_DEBUG"):
+        if settings.variable("LOOPX_DEBUG"):
             raise
         if isinstance(error, OSError):
             result = _failure("os_error", str(error), "Check the current directory and its permissions.")
@@ -51,7 +56,7 @@ def invoke(argv: Sequence[str]) -> int:
     return _finish(call.name, call.arguments, result, as_text=as_text)
 
 
-def _failure(code: str, message: str, hint: str) -> dict[str, Any]:
+def _failure(code: str, message: str, hint: str) -> Result:
     return {"ok": False, "error": LoopxError(code, message, hint).as_json()}
 
 
@@ -66,37 +71,30 @@ def _wants_text(argv: Sequence[str]) -> bool:
     return chosen == "text"
 
 
-def _bind(argv: Sequence[str]) -> Any:
+def _bind(argv: Sequence[str]) -> "Call | None":
     from loopx.runtime.binding import bind
 
-    if "_LOOPX_COMPLETE" not in os.environ and (call := bind(argv)):
+    if not settings.variable("_LOOPX_COMPLETE") and (call := bind(argv)):
         return call
     from loopx.cli import app
 
     return app.parse(argv)
 
 
-def _execute(name: str, arguments: dict[str, Any], *, as_text: bool) -> dict[str, Any]:
-    from loopx.runtime import catalog
-    from loopx.runtime.binding import COMMON, FORMAT
-    from loopx.runtime.context import Context
+def _execute(call: "Call", *, as_text: bool) -> Result:
+    from loopx.runtime import binding
 
-    FORMAT.convert(arguments.pop("format", None))
-    ctx = Context(
-        **{option.name: arguments.pop(option.name) for option in COMMON if option.name in arguments}
-    )
-    function = catalog.load(name)
-    if as_text and name not in ("hook", "mcp"):
+    watch = call.arguments.get("watch", False)
+    if as_text and call.name not in ("hook", "mcp"):
         from loopx.cli import terminal
 
-        return terminal.attend(name, lambda: function(ctx, **arguments), watch=arguments.get("watch", False))
-    if arguments.get("watch"):
+        return terminal.attend(call.name, lambda: binding.execute(None, call), watch=watch)
+    if watch:
         raise LoopxError("usage", "--watch needs text output", "Run it on a terminal, or add --format text.")
-    result: dict[str, Any] = function(ctx, **arguments)
-    return result
+    return binding.execute(None, call)
 
 
-def _finish(name: str, arguments: dict[str, Any], result: dict[str, Any], *, as_text: bool) -> int:
+def _finish(name: str, arguments: Result, result: Result, *, as_text: bool) -> int:
     error = result.get("error")
     status = EXIT_STATUS.get(error["code"], 1) if error else 0
     if arguments.get("exit_code") and result.get("should_run") is False:
@@ -119,7 +117,7 @@ def _finish(name: str, arguments: dict[str, Any], result: dict[str, Any], *, as_
     return 0 if name == "hook" else status
 
 
-def _print_json(result: dict[str, Any]) -> None:
+def _print_json(result: Result) -> None:
     import orjson
 
     sys.stdout.buffer.write(orjson.dumps(result, option=orjson.OPT_APPEND_NEWLINE))

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -29,7 +29,7 @@ def _console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def attend(name: str, work: Callable[[], dict[str, Any]], *, watch: bool) -> dict[str, Any]:
+def attend(name: str, work: Callable[[], Mapping[str, Any]], *, watch: bool) -> Mapping[str, Any]:
     """Do the work, with a progress bar if it can be long, or again and again on a live screen."""
     if watch:
         from rich.live import Live
@@ -52,7 +52,7 @@ def attend(name: str, work: Callable[[], dict[str, Any]], *, watch: bool) -> dic
     return work()
 
 
-def show(name: str, result: dict[str, Any]) -> None:
+def show(name: str, result: Mapping[str, Any]) -> None:
     console = _console(stderr=set(result) == {"ok", "error"})
     # Left unwrapped, so that a command can be copied whole.
     console.print(Text("\n").join(render.lines(name, result, console.width)), soft_wrap=True)

@@ -1,37 +1,22 @@
 """`init` and `goal`."""
 
-import os
-import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from loopx.control_plane.model import values
-from loopx.control_plane.model.records import Goal
-from loopx.control_plane.packet.steps import Caller, next_effect
+from loopx.control_plane.model.vocabulary import GoalStatus
+from loopx.control_plane.packet.steps import next_effect
 from loopx.control_plane.transitions import goals, quota
+from loopx.control_plane.transitions.subjects.kinds import open_work
 from loopx.errors import LoopxError, usage
-from loopx.runtime import checks
-from loopx.runtime.context import THREAD_VARIABLES, Context, Result, Transaction
-from loopx.runtime.options import Limit, Offset
-from loopx.runtime.signature import command
-from loopx.runtime.views import brief, view
+from loopx.runtime import closing, creating, projects, views
+from loopx.runtime.context import Context
+from loopx.runtime.options import GoalLimits, GoalSettings, Limit, Objective, Offset
+from loopx.runtime.signature import command, stored_options
+from loopx.runtime.transaction import Transaction
 from loopx.store import codec, discovery
 
-Objective = Annotated[str, "What the goal is for.", values.text]
-Compute = Annotated[float | None, "Slots per minute; 0 pauses. Default 1.", values.between(0, 10**6)]
-WindowHours = Annotated[
-    float | None, "Length of the rolling window. Default 24.", values.between(0.001, 87_600)
-]
-MaxTurns = Annotated[
-    int | Literal["none"] | None, "Lifetime budget of turns. Default 200.", values.between(0)
-]
-MaxTokens = Annotated[int | Literal["none"] | None, "Lifetime budget of tokens.", values.between(0)]
-MaxCost = Annotated[float | Literal["none"] | None, "Lifetime budget in US dollars.", values.between(0)]
-Deadline = Annotated[str | Literal["none"] | None, "No turn opens from this time on.", values.instant]
-Verify = Annotated[
-    str | Literal["none"] | None, "A command that must pass to close the goal.", values.system_text
-]
-BUDGETS = ("compute", "max_turns", "max_tokens", "max_cost_usd", "deadline")
-_count = values.between(1, 10**9)
+if TYPE_CHECKING:
+    from loopx.runtime import results
 
 
 @command
@@ -40,187 +25,51 @@ def init(
     *,
     objective: Objective,
     global_: Annotated[bool, "Keep the state in your user directory, not in the project."] = False,
-    compute: Compute = None,
-    window_hours: WindowHours = None,
-    max_turns: MaxTurns = None,
-    max_tokens: MaxTokens = None,
-    max_cost_usd: MaxCost = None,
-    deadline: Deadline = None,
-    verify: Verify = None,
-) -> Result:
+    **limits: Unpack[GoalLimits],
+) -> "results.GoalCreated":
     """Set up state for this project, with its first goal.
 
     Example: loopx init --objective "Ship the parser"
     """
-    settings = _settings(locals())
     if global_ and ctx.explicit_directory:
         raise usage("--global and --state-dir name two places")
-    if global_:
-        shadowed = ctx.directory != discovery.user_directory()
-        ctx = ctx.derive(state_dir=discovery.user_directory()) if shadowed else ctx
-    elif not (ctx.named_directory or ctx.store_url):
+    if global_ and ctx.directory != discovery.user_directory():
+        ctx = ctx.derive(state_dir=discovery.user_directory())
+    elif not (global_ or ctx.named_directory or ctx.store_url):
         ctx.directory = discovery.for_new_state(ctx.cwd)
-    return _create(ctx, settings)
+    return creating.create_goal(ctx, {"objective": objective, **stored_options(GoalLimits, limits)})
 
 
 @command
-def create(
-    ctx: Context,
-    objective: Objective,
-    *,
-    compute: Compute = None,
-    window_hours: WindowHours = None,
-    max_turns: MaxTurns = None,
-    max_tokens: MaxTokens = None,
-    max_cost_usd: MaxCost = None,
-    deadline: Deadline = None,
-    verify: Verify = None,
-) -> Result:
+def create(ctx: Context, objective: Objective, **limits: Unpack[GoalLimits]) -> "results.GoalCreated":
     """Add a goal to the existing state. Its id is --goal-id, or is made from the objective.
 
     Example: loopx goal create "Translate the docs" --max-cost-usd 20
     """
-    settings = _settings(locals())
     if not ctx.named_directory:
         ctx.store.goal_ids()  # refuses where there is no state, as only `init` chooses a place for it
-    return _create(ctx, settings)
-
-
-def _settings(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The goal's fields among a command's arguments, as they are stored."""
-    given = {name: value for name, value in arguments.items() if name in Goal._fields and value is not None}
-    settings = {
-        name: None if value == "none" and name != "objective" else value for name, value in given.items()
-    }
-    for name, parse in (("deadline", values.instant), ("check_timeout", values.duration)):
-        if text := settings.get(name):
-            settings[name] = parse(text)
-    return settings
-
-
-def _require_slots(goal: Goal) -> None:
-    if goal.compute and not quota.allowed_slots(goal):
-        raise usage(
-            f"compute {goal.compute:g} over {goal.window_hours:g} hours allows less than one slot",
-            "Raise --compute or --window-hours; or use --compute 0 to pause.",
-        )
-
-
-def _require_owner_of_all(ctx: Context) -> None:
-    """A new goal is a new budget, so an agent of any goal here may not make one."""
-    ctx.require_owner("create a goal")
-    try:
-        others = ctx.store.goal_ids() if any(map(os.environ.get, THREAD_VARIABLES)) else []
-    except LoopxError:  # no state yet; anything worse is reported by creating
-        return
-    for name in others:
-        with ctx.for_goal(name).read() as tx:
-            ctx.require_owner("create a goal", tx.state)
-
-
-def _create(ctx: Context, settings: dict[str, Any]) -> Result:
-    _require_owner_of_all(ctx)
-    words = re.findall("[a-z0-9]+", settings["objective"].lower())
-    name = (
-        ctx.named_goal
-        or "-".join(words[:4])[:24].strip("-")
-        or f"goal-{values.fingerprint(settings['objective'])[:6]}"
-    )
-    ctx.goal_id = name
-    goal = Goal(name, created_at=ctx.clock(ctx.store), **settings)
-    _require_slots(goal)
-    if not (ctx.store_url or ctx.holding_project):
-        goal = goal._replace(root=values.unicode(discovery.worktree(ctx.cwd) or ctx.cwd))
-    first = {
-        "rev": 1,
-        "at": goal.created_at,
-        "actor": ctx.named_agent or "owner",
-        "event": "goal.created",
-        "format": codec.FORMAT,
-        "put": {
-            "goal": codec.encode_rows("goal", {"": goal}),
-            "totals": {"": {"changed_at": goal.created_at}},
-        },
-    }
-    created = ctx.dry_run or ctx.store.create(name, [first])
-    if not created:
-        goal = ctx.peek()
-        if any(getattr(goal, field) != value for field, value in settings.items()):
-            raise LoopxError(
-                "conflict",
-                f"goal {name} exists, with another objective or other limits",
-                "Choose another --goal-id, or change it with `loopx goal set`.",
-            )
-    effect = next_effect([Caller(name, ctx.named_agent or "default", ctx.explicit_directory).should_run()])
-    return {
-        "ok": True,
-        "goal_id": name,
-        "created": created,
-        "state_dir": ctx.store.location,
-        "goal": _view(goal),
-        "ordered_steps": effect["ordered_steps"],
-        "next_effect": effect,
-    }
-
-
-def _view(goal: Goal) -> Result:
-    return view(goal, "root") | {"allowed_slots": quota.allowed_slots(goal)}
+    return creating.create_goal(ctx, {"objective": objective, **stored_options(GoalLimits, limits)})
 
 
 @command
-def set_(
-    ctx: Context,
-    *,
-    objective: Annotated[str | None, "What the goal is for.", values.text] = None,
-    compute: Compute = None,
-    window_hours: WindowHours = None,
-    max_turns: MaxTurns = None,
-    max_tokens: MaxTokens = None,
-    max_cost_usd: MaxCost = None,
-    deadline: Deadline = None,
-    verify: Verify = None,
-    check_timeout: Annotated[
-        str | None, "Time limit of a check or probe. Default 10m.", values.duration
-    ] = None,
-    repeat_limit: Annotated[
-        int | None, "Equal notes without progress that make a signal. Default 4.", _count
-    ] = None,
-    tool_repeat_limit: Annotated[
-        int | None, "The same for tool calls. Default 3.", values.between(2, 40)
-    ] = None,
-    stall_limit: Annotated[int | None, "Stalls on one todo before a replan. Default 4.", _count] = None,
-    goal_stall_limit: Annotated[
-        int | None, "Stalls in a row before asking the owner. Default 15.", _count
-    ] = None,
-    todo_turn_limit: Annotated[
-        int | None, "Turns on one todo before asking the owner. Default 20.", _count
-    ] = None,
-    unchanged_limit: Annotated[
-        int | None, "Unchanged polls by an agent before a replan. Default 12.", _count
-    ] = None,
-) -> Result:
+def set_(ctx: Context, **settings: Unpack[GoalSettings]) -> "results.GoalChanged":
     """Change a goal's objective, budgets, check or thresholds. `none` lifts a budget.
 
     Example: loopx goal set --max-turns 400 --max-cost-usd 25
     """
-    settings = _settings(locals())
-    if not settings:
+    fields = stored_options(GoalSettings, settings)
+    if not fields:
         raise usage("nothing to set")
     with ctx.write() as tx:
-        old, new = tx.state.goal, tx.state.goal._replace(**settings)
-        _require_slots(new)
-        for name, value in settings.items():
-            before = getattr(old, name)
-            lowers = name in BUDGETS and value is not None and (before is None or value < before)
-            if value != before and not lowers:
-                ctx.require_owner(f"{'raise' if name in BUDGETS else 'change'} {name}", tx.state)
+        old, new = tx.state.goal, tx.state.goal._replace(**fields)
+        creating.require_slots(new)
         if new != old:
             tx.state.goal = new
             tx.state.touch(tx.now)
             if new.window_hours > old.window_hours:
                 _recall_spends(tx)
-            tx.commit("goal.set", changed=sorted(settings))
-        return tx.result(goal=_view(new))
+            tx.commit("goal.set", changed=sorted(fields))
+        return {**tx.result(), "goal": views.goal(new, ctx.project_root(new))}
 
 
 def _recall_spends(tx: Transaction) -> None:
@@ -234,41 +83,60 @@ def _recall_spends(tx: Transaction) -> None:
 
 
 @command
-def list_(ctx: Context, *, limit: Limit = 100, offset: Offset = 0) -> Result:
+def move(ctx: Context) -> "results.GoalChanged":
+    """Make a goal belong to the project that you are in, so that `run` starts its agents here.
+
+    Example: loopx goal move
+    """
+    with ctx.write() as tx:
+        goal = projects.placed_here(ctx, tx.state.goal)
+        if goal != tx.state.goal:
+            tx.state.goal = goal
+            tx.commit("goal.moved")
+        return {**tx.result(), "goal": views.goal(goal, ctx.project_root(goal))}
+
+
+@command
+def list_(ctx: Context, *, limit: Limit = 100, offset: Offset = 0) -> "results.Goals":
     """List the goals.
 
     Example: loopx goal list
     """
     names = ctx.store.goal_ids()
     found = [ctx.for_goal(name).peek() for name in names[offset : offset + limit]]
-    rows = [
-        {"goal_id": goal.goal_id, "status": goal.status, "objective": brief(goal.objective)} for goal in found
+    rows: list[results.GoalRow] = [
+        {"goal_id": goal.goal_id, "status": goal.status, "objective": views.brief(goal.objective)}
+        for goal in found
     ]
     return {"ok": True, "goals": rows, "total": len(names)}
 
 
 @command
-def show(ctx: Context) -> Result:
+def show(ctx: Context) -> "results.GoalShown":
     """Show a goal's settings and what it has used.
 
     Example: loopx goal show
     """
     with ctx.read() as tx:
-        goal, totals = tx.state.goal, tx.state.totals
+        goal = tx.state.goal
         return {
             "ok": True,
             "goal_id": goal.goal_id,
-            "goal": _view(goal) | {"root": ctx.project_root(goal)},
+            "goal": views.goal(goal, ctx.project_root(goal)),
             "used": quota.used(tx.state),
-            "todos": {"open": len(tx.state.todos), "done": totals.done, "cancelled": totals.cancelled},
+            "todos": views.todo_counts(tx.state),
         }
 
 
-def _move(tx: Transaction, status: str, event: str, **detail: Any) -> Result:
+def _change_status(tx: Transaction, status: GoalStatus, event: str) -> "results.StatusChanged":
     if tx.state.goal.status != status:
         goals.set_status(tx.state, status, tx.now)
-        tx.commit(event, **detail)
-    result = tx.result(status=status)
+        tx.commit(event)
+    return _status(tx)
+
+
+def _status(tx: Transaction) -> "results.StatusChanged":
+    result: results.StatusChanged = {**tx.result(), "status": tx.state.goal.status}
     # A host that stopped its scheduler needs the packet that starts it again.
     if scheduled := [name for name, agent in tx.state.agents.items() if agent.applied_rrule]:
         callers = (tx.caller(codex_app=True)._replace(agent_id=name) for name in scheduled[:5])
@@ -277,69 +145,58 @@ def _move(tx: Transaction, status: str, event: str, **detail: Any) -> Result:
 
 
 @command
-def pause(ctx: Context) -> Result:
+def pause(ctx: Context) -> "results.StatusChanged":
     """Open no more turns until the goal is resumed. Open turns can still be settled.
 
     Example: loopx goal pause
     """
     with ctx.write() as tx:
-        return _move(tx, "closed" if tx.state.goal.status == "closed" else "paused", "goal.paused")
+        return _change_status(tx, "closed" if tx.state.goal.status == "closed" else "paused", "goal.paused")
 
 
 @command
-def resume(ctx: Context) -> Result:
+def resume(ctx: Context) -> "results.StatusChanged":
     """Let a paused goal run again.
 
     Example: loopx goal resume
     """
+    ctx.require_owner("resume a goal")
     with ctx.write() as tx:
-        ctx.require_owner("resume a goal", tx.state)
         goals.require_unclosed(tx.state)
         if not tx.state.goal.compute:
-            raise LoopxError(
-                "goal_paused",
-                "compute is 0, which pauses the goal",
-                f"Use `{tx.caller().resume(tx.state.goal).command}`.",
-            )
-        return _move(tx, "active", "goal.resumed")
+            hint = f"Use `{tx.caller().resume(tx.state.goal).command}`."
+            raise LoopxError("goal_paused", "compute is 0, which pauses the goal", hint)
+        return _change_status(tx, "active", "goal.resumed")
 
 
 @command
 def close(
-    ctx: Context, *, force: Annotated[bool, "Do not run the goal's check. Owner only."] = False
-) -> Result:
+    ctx: Context,
+    *,
+    force: Annotated[bool, "Do not run the goal's check. Owner only."] = False,
+    if_finished: Annotated[bool, "Do nothing if work is open or the goal is paused."] = False,
+) -> "results.GoalClosed":
     """Close the goal, if its check passes. The owner may close it with work still open.
 
     Example: loopx goal close
     """
-    with ctx.read() as tx:
-        before = tx.state.goal
-        if force:
-            ctx.require_owner("close a goal without its check", tx.state)
+    if force:
+        ctx.require_owner("close a goal without its check")
     try:
-        check = (
-            None if force or before.status == "closed" else checks.require(ctx, before, ctx.work_root(before))
-        )
+        closing.close_goal(ctx, closing.Closing(ctx.work_root(ctx.peek()), if_finished, force))
     except LoopxError as error:
-        hint = f"{error.hint} The owner can close without it: `loopx goal close --force`."
-        raise LoopxError(error.code, error.message, hint) from None
-    with ctx.write() as tx:
-        left = goals.open_work(tx.state, tx.now)
-        if left:
-            ctx.require_owner(f"close a goal with open work ({', '.join(left[:5])})", tx.state)
-        if tx.state.goal.status == "paused":
-            ctx.require_owner("close a paused goal", tx.state)
-        if not force:
-            checks.require_unchanged(before, tx.state.goal)
-        return _move(tx, "closed", "goal.closed", check=check) | {"left_open": len(left)}
+        if error.code != closing.NOT_FINISHED:
+            raise
+    with ctx.read() as tx:
+        return {**_status(tx), "left_open": len(open_work(tx.state, tx.now))}
 
 
 @command
-def reopen(ctx: Context) -> Result:
+def reopen(ctx: Context) -> "results.StatusChanged":
     """Open a closed goal again, with its history and budgets as they were.
 
     Example: loopx goal reopen
     """
+    ctx.require_owner("reopen a goal")
     with ctx.write() as tx:
-        ctx.require_owner("reopen a goal", tx.state)
-        return _move(tx, "paused" if tx.state.goal.status == "paused" else "active", "goal.reopened")
+        return _change_status(tx, "paused" if tx.state.goal.status == "paused" else "active", "goal.reopened")

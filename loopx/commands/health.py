@@ -1,22 +1,25 @@
 """`doctor`: is the state sound?"""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import orjson
 
+from loopx.control_plane.effect_program import STEP_ORDER
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MINUTE, iso
 from loopx.errors import LoopxError, usage
 from loopx.runtime import wiring
-from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.context import Context
 from loopx.runtime.signature import command
+from loopx.runtime.transaction import Transaction
 from loopx.store import codec
 from loopx.store.snapshot import Snapshot
 
-STEPS = ["validation", "durable_writeback", "quota_spend", "terminal_closeout"]
+if TYPE_CHECKING:
+    from loopx.runtime import results
+
 CLOCK_SLACK = 5 * MINUTE
 MOST_PROBLEMS = 20
 
@@ -29,23 +32,23 @@ def doctor(
     accept_loss: Annotated[
         bool, "With --repair: drop a damaged journal's history, from the damage on."
     ] = False,
-) -> Result:
+) -> "results.Examined":
     """Check the journal, the checkpoints, the settlement invariants, the dates and the host wiring.
 
     Example: loopx doctor --repair
     """
     if accept_loss and not repair:
         raise usage("--accept-loss goes with --repair")
+    if accept_loss:
+        ctx.require_owner("drop commits")
     repair = repair and not ctx.dry_run
-    problems: list[Result] = []
+    problems: list[results.Problem] = []
     repairs = ctx.store.restore_marker() if repair else []
     roots, revisions = set(), 0
     names = [ctx.named_goal] if ctx.named_goal else ctx.store.goal_ids()
     for name in names:
         one = ctx.for_goal(name)
         try:
-            if accept_loss:
-                _require_owner(one)
             if repair:
                 repairs += [f"{name}: {done}" for done in ctx.store.rebuild(name, accept_loss=accept_loss)]
             with one.read() as tx:
@@ -62,13 +65,19 @@ def doctor(
         for root in sorted(roots)
         for text in wiring.problems(root)
     ]
-    result = {"goals": len(names), "revisions": revisions, "problems": problems, "repairs": repairs}
-    if not problems:
-        return {"ok": True, **result}
-    checks = {problem["check"] for problem in problems}
-    hint = next(hint for check, hint in HINTS.items() if check in checks)
-    failure = LoopxError("state_damaged" if "journal" in checks else "unsound", problems[0]["problem"], hint)
-    return {"ok": False, "error": failure.as_json(), **result}
+    result: results.Examined = {
+        "ok": not problems,
+        "goals": len(names),
+        "revisions": revisions,
+        "problems": problems,
+        "repairs": repairs,
+    }
+    if problems:
+        checks = {problem["check"] for problem in problems}
+        hint = next(hint for check, hint in HINTS.items() if check in checks)
+        code = "state_damaged" if "journal" in checks else "unsound"
+        result["error"] = LoopxError(code, problems[0]["problem"], hint).as_json()
+    return result
 
 
 HINTS = {
@@ -78,13 +87,6 @@ HINTS = {
     "clock": "Correct the clock, or unset LOOPX_NOW.",
     "hosts": "Run `loopx install HOST` again, or `loopx uninstall HOST`.",
 }
-
-
-def _require_owner(ctx: Context) -> None:
-    state = None
-    with suppress(LoopxError), ctx.read() as tx:  # a damaged goal may not say which threads are agents
-        state = tx.state
-    ctx.require_owner("drop commits", state)
 
 
 def _stored(snapshot: Snapshot, table: str) -> object:
@@ -99,7 +101,7 @@ def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:
     for commit in tx.ledger.commits():
         for name, row in commit.get("archive", {}).get("turn", {}).items():
             turn = codec.decode_rows("turn", {name: row})[name]
-            if list(turn.steps) != STEPS[: max(3, len(turn.steps))]:
+            if tuple(turn.steps) != STEP_ORDER[: max(3, len(turn.steps))]:
                 yield "settlement", f"turn {name} has the receipts {turn.steps}, out of order"
             if name in state.turns:  # this commit spends it; a later one can only void or annotate it
                 charged += turn.counted

@@ -1,16 +1,20 @@
 """`inbox`."""
 
 from itertools import chain, islice
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import MESSAGE, Message
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
-from loopx.runtime.context import Context, Result
+from loopx.runtime import views
+from loopx.runtime.context import Context
 from loopx.runtime.options import Limit, Offset
 from loopx.runtime.signature import command
-from loopx.runtime.views import archived, brief, view
+from loopx.runtime.views import archived, brief
+
+if TYPE_CHECKING:
+    from loopx.runtime import results
 
 
 @command
@@ -19,29 +23,28 @@ def send(
     text: Annotated[str, "What to tell the agent.", values.text],
     *,
     message_id: Annotated[str | None, "Your id for it, so that a retry is safe.", values.foreign_id] = None,
-) -> Result:
+) -> "results.MessageSent":
     """Send a message that the next turn must answer before any other work.
 
     Example: loopx inbox send "Skip the Windows build for now"
     """
     with ctx.write() as tx:
         state = tx.state
-        ctx.require_owner("send a message, which the agent takes as the owner's word", state)
         if message_id and (known := state.messages.find(message_id)):
             if known.text != text:
                 raise LoopxError("conflict", f"message {message_id} exists, with other text", "Use a new id.")
-            return tx.result(message_id=message_id, added=False)
+            return {**tx.result(), "message_id": message_id, "added": False}
         goals.require_unclosed(state)
         name = message_id or state.new_id("message")
         state.messages[name] = Message(state.add("serial"), name, text, tx.now)
         state.add("messages")
         state.touch(tx.now)
         tx.commit("inbox.sent", MESSAGE + name, text=brief(text))
-        return tx.result(message_id=name, added=True)
+        return {**tx.result(), "message_id": name, "added": True}
 
 
 @command
-def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> Result:
+def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> "results.Messages":
     """List unanswered messages, then answered ones with their replies, latest first.
 
     Example: loopx inbox list
@@ -50,7 +53,7 @@ def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> Result:
         total = tx.state.totals.messages
         found = chain(sorted(tx.state.messages.values()), archived(tx, "message"))
         page = [
-            view(message, "serial")
+            views.message(message)
             for message in islice(found, min(total, offset), min(total, offset + limit))
         ]
     return {"ok": True, "messages": page, "total": total, "offset": offset}

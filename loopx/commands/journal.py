@@ -1,122 +1,123 @@
 """`history` and `evidence`: the journal, newest first."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack
 
 from loopx.control_plane.model import values
 from loopx.control_plane.transitions import turns
-from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.context import Context
 from loopx.runtime.options import Limit
 from loopx.runtime.signature import command
+from loopx.runtime.transaction import Transaction
 from loopx.store import codec
 from loopx.store.codec import Commit
 
-TodoFilter = Annotated[str | None, "Only about this todo.", values.identifier]
-Kind = Annotated[str | None, "Only this event, such as turn.reported, or family, such as gate.", values.label]
-Since = Annotated[str | None, "Only from this time on, or this long ago, such as 12h.", values.label]
-Until = Annotated[str | None, "Only up to this time.", values.label]
-Before = Annotated[int | None, "Only before this revision: the last page's `next_before`.", values.between(1)]
+if TYPE_CHECKING:
+    from loopx.runtime import results
+
+REPLAY_INPUTS = ("decision", "choice")
+
+
+class Filters(TypedDict, total=False):
+    todo_id: Annotated[str | None, "Only about this todo.", values.identifier]
+    kind: Annotated[
+        str | None, "Only this event, such as turn.reported, or family, such as gate.", values.label
+    ]
+    since: Annotated[str | None, "Only from this time on, or this long ago, such as 12h.", values.label]
+    until: Annotated[str | None, "Only up to this time.", values.label]
+    before: Annotated[
+        int | None, "Only before this revision: the last page's `next_before`.", values.between(1)
+    ]
 
 
 @command
 def history(
     ctx: Context,
     *,
-    todo_id: TodoFilter = None,
-    kind: Kind = None,
-    since: Since = None,
-    until: Until = None,
-    before: Before = None,
     limit: Limit = 20,
-) -> Result:
+    **filters: Unpack[Filters],
+) -> "results.History":
     """List what happened, newest first. --agent-id keeps one agent's events.
 
     Example: loopx history --kind turn --since 12h
     """
-    return _page(ctx, "events", _event, todo_id, kind, since, until, before, limit)
+    events, next_before = _page(ctx, _event, filters, limit)
+    return {"ok": True, "events": events, "next_before": next_before}
 
 
 @command
 def evidence(
     ctx: Context,
     *,
-    todo_id: TodoFilter = None,
-    kind: Kind = None,
-    since: Since = None,
-    until: Until = None,
-    before: Before = None,
     limit: Limit = 10,
-) -> Result:
+    **filters: Unpack[Filters],
+) -> "results.EvidencePage":
     """List reports and check results with their receipts, newest first. --agent-id keeps one agent's.
 
     Example: loopx evidence --todo-id todo-1
     """
-    return _page(ctx, "evidence", _evidence, todo_id, kind, since, until, before, limit)
+    entries, next_before = _page(ctx, _evidence, filters, limit)
+    return {"ok": True, "evidence": entries, "next_before": next_before}
 
 
-def _heading(commit: Commit) -> Result:
-    return {
+def _entry(commit: Commit) -> "results.Event":
+    entry: results.Event = {
         "revision": commit["rev"],
         "at": values.iso(commit["at"]),
         "actor": commit["actor"],
         "event": commit["event"],
         "subject": commit.get("subject"),
     }
+    detail: Any = {
+        name: value for name, value in commit.get("detail", {}).items() if name not in REPLAY_INPUTS
+    }
+    entry.update(detail)
+    return entry
 
 
-def _event(tx: Transaction, commit: Commit) -> Result:
-    detail = dict(commit.get("detail", {}))
+def _event(tx: Transaction, commit: Commit) -> "results.Event":
+    entry, detail = _entry(commit), commit.get("detail", {})
     if "decision" in detail:
-        detail["reason_code"] = detail.pop("decision")["verdict"]["reason_code"]
+        entry["reason_code"] = detail["decision"]["verdict"]["reason_code"]
     if "choice" in detail:
-        detail["outcome"] = detail.pop("choice")["result"]["who"]
+        entry["outcome"] = detail["choice"]["result"]["who"]
     if "check" in detail:
-        detail["check"] = "passed" if detail["check"]["passed"] else "failed"
+        entry["check"] = "passed" if detail["check"]["passed"] else "failed"
     if "evidence" in detail:
-        detail["evidence"] = values.cut(detail["evidence"], 160)
-    return _heading(commit) | detail
+        entry["evidence"] = values.cut(detail["evidence"], 160)
+    return entry
 
 
-def _evidence(tx: Transaction, commit: Commit) -> Result | None:
-    detail = commit.get("detail", {})
-    if not ("evidence" in detail or "check" in detail or commit["event"] == "turn.abandoned"):
+def _evidence(tx: Transaction, commit: Commit) -> "results.Event | None":
+    entry = _entry(commit)
+    if not ("evidence" in entry or "check" in entry or entry["event"] == "turn.abandoned"):
         return None
-    entry: Result = _heading(commit) | detail
-    if name := detail.get("turn_instance_id"):
+    if name := entry.get("turn_instance_id"):
         turn = tx.state.turns.require(name)
-        entry |= {
-            "tokens": turn.tokens,
-            "cost_usd": turn.cost_usd,
-            "receipts": turns.receipts(tx.state, turn),
-        }
+        entry["tokens"], entry["cost_usd"] = turn.tokens, turn.cost_usd
+        entry["receipts"] = [receipt.as_json() for receipt in turns.receipts(tx.ctx.goal_id, turn)]
     return entry
 
 
 def _moment(text: str | None, flag: str, now: float) -> float | None:
+    if text is None:
+        return None
     with values.about(flag):
-        return (
-            None
-            if text is None
-            else now - values.duration(text)
-            if text[-1] in "smhd"
-            else values.instant(text)
-        )
+        return now - values.duration(text) if text[-1] in "smhd" else values.instant(text)
 
 
 def _page(
     ctx: Context,
-    name: str,
-    describe: Callable[[Transaction, Commit], Result | None],
-    todo_id: str | None,
-    kind: str | None,
-    since: str | None,
-    until: str | None,
-    before: int | None,
+    describe: "Callable[[Transaction, Commit], results.Event | None]",
+    filters: Filters,
     limit: int,
-) -> Result:
-    entries: list[Result] = []
+) -> "tuple[list[results.Event], int | None]":
+    """The entries, and where the next page starts."""
+    entries: list[results.Event] = []
+    todo_id, kind, before = filters.get("todo_id"), filters.get("kind"), filters.get("before")
     with ctx.read() as tx:
-        start, end = _moment(since, "--since", tx.now) or 0, _moment(until, "--until", tx.now) or float("inf")
+        start = _moment(filters.get("since"), "--since", tx.now) or 0
+        end = _moment(filters.get("until"), "--until", tx.now) or float("inf")
         if todo_id:
             tx.state.todos.require(todo_id)
         for commit in tx.ledger.commits(newest_first=True):
@@ -131,9 +132,4 @@ def _page(
             )
             if wanted and (entry := describe(tx, commit)):
                 entries.append(entry)
-    more = len(entries) > limit
-    return {
-        "ok": True,
-        name: entries[:limit],
-        "next_before": entries[limit - 1]["revision"] if more else None,
-    }
+    return entries[:limit], entries[limit - 1]["revision"] if len(entries) > limit else None

@@ -1,18 +1,23 @@
 """`monitor`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from loopx.commands import settlement
 from loopx.control_plane.model import values
-from loopx.control_plane.model.records import MONITOR, Monitor
+from loopx.control_plane.model.outcomes import Report
+from loopx.control_plane.model.records import MONITOR, Monitor, Turn
 from loopx.control_plane.transitions import goals, monitors
-from loopx.control_plane.transitions.outcomes import Report
+from loopx.control_plane.transitions.turns import Usage
 from loopx.errors import LoopxError, usage
-from loopx.runtime.context import Context, Result, Transaction
-from loopx.runtime.effects import Usage
-from loopx.runtime.options import Limit, Offset, ReportedTurn
-from loopx.runtime.signature import command
-from loopx.runtime.views import brief, view
+from loopx.runtime import views
+from loopx.runtime.context import Context
+from loopx.runtime.options import Key, Limit, Offset, ReportedTurn
+from loopx.runtime.settling import carry_out, steps_through
+from loopx.runtime.signature import OWNERS_OWN, command
+from loopx.runtime.transaction import Once, Transaction
+from loopx.runtime.views import brief
+
+if TYPE_CHECKING:
+    from loopx.runtime import results
 
 MonitorId = Annotated[str, "The monitor's id.", values.identifier]
 _DEFINITION = ("text", "cadence", "probe", "on_change", "expires_at", "watch_only", "unchanged_limit")
@@ -21,13 +26,15 @@ _DEFINITION = ("text", "cadence", "probe", "on_change", "expires_at", "watch_onl
 @command
 def add(
     ctx: Context,
-    text: Annotated[str, "What to watch.", values.text],
+    text: Annotated[str, "What to watch.", values.text, OWNERS_OWN],
     *,
     cadence: Annotated[str, "Time between polls.", values.duration] = "30m",
     probe: Annotated[
-        str | None, "A command whose output loopx compares, with no model.", values.system_text
+        str | None, "A command whose output loopx compares, with no model.", values.system_text, OWNERS_OWN
     ] = None,
-    on_change: Annotated[str | None, "The text of the todo that a change creates.", values.text] = None,
+    on_change: Annotated[
+        str | None, "The text of the todo that a change creates.", values.text, OWNERS_OWN
+    ] = None,
     expires_at: Annotated[str | None, "When to stop watching.", values.instant] = None,
     watch_only: Annotated[bool, "Never hold the goal open."] = False,
     unchanged_limit: Annotated[
@@ -35,7 +42,7 @@ def add(
         "Unchanged polls before a replan. Default: the goal's; none for a probe.",
         values.between(1),
     ] = None,
-) -> Result:
+) -> "results.MonitorAdded":
     """Watch something outside. Each change after the first result creates a todo.
 
     Example: loopx monitor add "Upstream main" --cadence 10m --probe "git ls-remote origin main"
@@ -45,8 +52,6 @@ def add(
     with ctx.write() as tx:
         state, expiry = tx.state, values.instant(expires_at) if expires_at else None
         goals.require_unclosed(state)
-        if probe:
-            ctx.require_owner("add a probe", state)
         if expiry and expiry <= tx.now:
             raise usage(f"--expires-at {expires_at} has already passed")
         draft = Monitor(
@@ -54,12 +59,12 @@ def add(
         )
         for other in state.monitors.values():
             if all(getattr(other, field) == getattr(draft, field) for field in _DEFINITION):
-                return tx.result(monitor_id=other.monitor_id, added=False)
+                return {**tx.result(), "monitor_id": other.monitor_id, "added": False}
         name = state.new_id("monitor")
         state.monitors[name] = draft._replace(monitor_id=name)
         state.touch(tx.now, plan=True)
         tx.commit("monitor.added", MONITOR + name, text=brief(text))
-        return tx.result(monitor_id=name, added=True)
+        return {**tx.result(), "monitor_id": name, "added": True}
 
 
 @command
@@ -69,50 +74,75 @@ def poll(
     *,
     result: Annotated[str | None, "What you saw. Without it, the probe is run.", values.evidence] = None,
     turn_instance_id: ReportedTurn = None,
-) -> Result:
+    idempotency_key: Key = None,
+) -> "results.Polled | results.PollSettled | results.PollPreview":
     """Run a monitor's probe, or report what the agent saw. That also settles a turn on the monitor.
 
     Example: loopx monitor poll monitor-1 --result "CI is red"
     """
     with ctx.read() as tx:
-        name = turn_instance_id or ctx.driver_turn
-        turn = tx.state.turns.find(name) if name else tx.state.turn_of(tx.agent_id)
-        if turn and turn.subject != MONITOR + monitor_id:
-            turn = None
-        if turn_instance_id and not turn:
-            message = f"there is no turn {turn_instance_id} on monitor {monitor_id}"
-            raise LoopxError("identity_mismatch", message, "Run the step that the turn's packet gave.")
-        monitor, goal = (
-            tx.state.monitors.require(monitor_id) if turn else _live(tx, monitor_id),
-            tx.state.goal,
-        )
-        if (result is None) == (monitor.probe is None):
-            raise usage(
-                "this monitor has a probe, and takes no --result" if monitor.probe else "give --result"
-            )
+        turn, goal = _turn_on(tx, monitor_id, turn_instance_id), tx.state.goal
+        earlier = Once(tx, idempotency_key, "monitor poll", monitor_id, result)
+        if earlier.is_repeat:
+            return _polled(tx, monitor_id, earlier)
+        monitor = tx.state.monitors.require(monitor_id) if turn else _live(tx, monitor_id)
+    if monitor.probe and result is not None:
+        raise usage("this monitor has a probe, and takes no --result")
+    if not monitor.probe and result is None:
+        raise usage("give --result")
     if turn:
         report = Report("done", result or "")
-        settled = settlement.carry_out(ctx, turn.turn_instance_id, report, Usage(), settlement.WHOLE)
-        return {**settled, "monitor_id": monitor_id, "changed": settled.get("observation") == "changed"}
-    failure = None
+        settled = carry_out(ctx, turn.turn_instance_id, report, Usage(), steps_through("quota_spend"))
+        changed = settled.get("observation") == "changed"
+        whole: results.PollSettled = {**settled, "monitor_id": monitor_id, "changed": changed}
+        return whole
     if monitor.probe and ctx.dry_run:
         return {"ok": True, "monitor_id": monitor_id, "would_run": monitor.probe}
+    output, failure = result, None
     if monitor.probe:
-        result, failure = _probe(monitor.probe, ctx.project_root(goal), goal.check_timeout)
+        output, failure = _probe(monitor.probe, ctx.project_root(goal), goal.check_timeout)
     with ctx.write() as tx:
-        current, created = _live(tx, monitor_id), list[str]()
-        if monitor.probe and current.due_at != monitor.due_at:
-            # Another poll finished first, and this older output must not look like a change.
-            return tx.result(monitor_id=monitor_id, observation="superseded", changed=False, created=[])
-        if failure:
-            seen = monitors.fail(tx.state, current, failure, tx.now)
-        else:
-            seen, created = monitors.observe(tx.state, current, result, tx.now)
-        shown = failure or (values.cut(result or "", 1000) if seen != "unchanged" else None)
-        tx.commit("monitor.polled", MONITOR + monitor_id, outcome=seen, evidence=shown)
-        return tx.result(
-            monitor_id=monitor_id, observation=seen, changed=bool(created), created=created, result=shown
-        )
+        once = Once(tx, idempotency_key, "monitor poll", monitor_id, result)
+        if not once.is_repeat:
+            _record(tx, once, monitor, output, failure)
+        return _polled(tx, monitor_id, once)
+
+
+def _turn_on(tx: Transaction, monitor_id: str, named: str | None) -> Turn | None:
+    name = tx.ctx.turn_id(named)
+    turn = tx.state.turns.find(name) if name else tx.state.turn_of(tx.agent_id)
+    if turn and turn.subject == MONITOR + monitor_id:
+        return turn
+    if named:
+        message = f"there is no turn {named} on monitor {monitor_id}"
+        raise LoopxError("identity_mismatch", message, "Run the step that the turn's packet gave.")
+    return None
+
+
+def _record(tx: Transaction, once: Once, before: Monitor, output: str | None, failure: str | None) -> None:
+    monitor, created = _live(tx, before.monitor_id), list[str]()
+    if before.probe and monitor.due_at != before.due_at:
+        # Another poll finished first, and this older output must not look like a change.
+        once.result = {"observation": "superseded", "changed": False, "created": [], "result": None}
+        return
+    if failure:
+        seen = monitors.fail(tx.state, monitor, failure, tx.now)
+    else:
+        seen, created = monitors.observe(tx.state, monitor, output, tx.now)
+    shown = failure or (values.cut(output or "", 1000) if seen != "unchanged" else None)
+    poll: results.Poll = {
+        "observation": seen,
+        "changed": seen == "changed",
+        "created": created,
+        "result": shown,
+    }
+    once.keep(poll)
+    tx.commit("monitor.polled", MONITOR + monitor.monitor_id, outcome=seen, evidence=shown)
+
+
+def _polled(tx: Transaction, monitor_id: str, once: Once) -> "results.Polled":
+    poll: results.Poll = once.result
+    return {**tx.result(), **poll, "monitor_id": monitor_id, "replayed": once.is_repeat}
 
 
 def _probe(probe: str, root: str, timeout: float) -> tuple[str, str | None]:
@@ -136,19 +166,19 @@ def _live(tx: Transaction, monitor_id: str) -> Monitor:
 
 
 @command
-def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> Result:
+def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> "results.Monitors":
     """List the monitors, with their last results.
 
     Example: loopx monitor list
     """
     with ctx.read() as tx:
         found = list(tx.state.monitors.values())
-    page = [view(monitor, "digest") for monitor in found[offset : offset + limit]]
+    page = [views.monitor(monitor) for monitor in found[offset : offset + limit]]
     return {"ok": True, "monitors": page, "total": len(found), "offset": offset}
 
 
 @command
-def remove(ctx: Context, monitor_id: MonitorId) -> Result:
+def remove(ctx: Context, monitor_id: MonitorId) -> "results.MonitorRemoved":
     """Stop watching.
 
     Example: loopx monitor remove monitor-1
@@ -158,4 +188,4 @@ def remove(ctx: Context, monitor_id: MonitorId) -> Result:
         if removed:
             monitors.remove(tx.state, monitor, tx.now)
             tx.commit("monitor.removed", MONITOR + monitor_id)
-        return tx.result(monitor_id=monitor_id, removed=removed)
+        return {**tx.result(), "monitor_id": monitor_id, "removed": removed}

@@ -7,18 +7,22 @@ from loopx.control_plane.interpreters import goal_layers
 from loopx.control_plane.interpreters.admission import admit, note_decision
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.model import values
+from loopx.control_plane.model.reasons import TABLE
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.model.verdict import POLICY_VERSION, Request, Verdict
 from loopx.control_plane.packet.building import packet
+from loopx.control_plane.packet.program import NextTurn
 from loopx.control_plane.transitions import quota, turns
 from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError
-from loopx.runtime.context import Context, Result, Transaction
+from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities, Ttl
 from loopx.runtime.signature import command
+from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet
+    from loopx.runtime import results
 
 AT_REST = ("paused", "terminal_no_followup")
 
@@ -40,6 +44,9 @@ def should_run(
     todo_id: Annotated[str | None, "Take this todo and no other.", values.identifier] = None,
     slots: Annotated[int, "Slots that the turn costs.", values.between(1, 10**9)] = 1,
     ttl: Ttl = DEFAULT_TTL,
+    close_when_finished: Annotated[
+        bool, "When the last todo is done, close the goal and plan no more."
+    ] = False,
     exit_code: Annotated[bool, "Exit 3 when the answer is not to run."] = False,
 ) -> "Packet":
     """Decide whether to run, and on what. It only reads, unless it is told to begin the turn.
@@ -48,27 +55,33 @@ def should_run(
     """
     begins = begin_turn or turn_instance_id is not None
     # Inside the driver there is one turn, the driver's; asking shows it and opens no other.
-    name = turn_instance_id or ctx.driver_turn or (fresh_turn_id() if begins else None)
+    name = ctx.turn_id(turn_instance_id) or (fresh_turn_id() if begins else None)
     capabilities = list(dict.fromkeys(available_capability))
+    flags = [] if slots == 1 else ["--slots", str(slots)]
+    if ttl != DEFAULT_TTL:
+        flags += ["--ttl", ttl]
     while True:
         with ctx.open(write=begins) as tx:
-            request, known = _request(tx, Request(tx.agent_id, capabilities, name, todo_id, slots))
-            situation, verdict, finished = admit(tx.state, request, tx.now)
-            if begins and finished and not ctx.dry_run:
+            request = Request(
+                tx.agent_id, capabilities, name, todo_id, slots, closes_goal=close_when_finished
+            )
+            known = _known_turn(tx, request)
+            request = request._replace(settled=known is not None and known.is_spent)
+            situation, decision, displaced = admit(tx.state, request, tx.now)
+            if begins and displaced:
                 # A commit of its own, so that the decision's input is exactly the revision before it.
-                _commit_finished(tx, finished)
+                _finish(tx, displaced)
                 continue
             if begins and known is None:
-                _record(tx, situation, verdict, values.duration(ttl), codex_app=codex_app)
-            flags = [*["--slots", str(slots)] * (slots != 1), *["--ttl", ttl] * (ttl != DEFAULT_TTL)]
-            caller = tx.caller(capabilities, codex_app=codex_app)
-            result = packet(situation, verdict, caller, [fresh_turn_id(), *flags])
-            if known and request.settled:
-                result["receipts"] = turns.receipts(tx.state, known)
+                _record(tx, request, decision.verdict, values.duration(ttl), codex_app=codex_app)
+            caller = tx.caller(capabilities, codex_app=codex_app)._replace(closes_goal=close_when_finished)
+            result = packet(situation, decision.verdict, caller, NextTurn(fresh_turn_id(), flags))
+            if known and known.is_spent:
+                result["receipts"] = [receipt.as_json() for receipt in turns.receipts(ctx.goal_id, known)]
             return result
 
 
-def _request(tx: Transaction, request: Request) -> tuple[Request, Turn | None]:
+def _known_turn(tx: Transaction, request: Request) -> Turn | None:
     """Check a request against the state, and find the turn that it names."""
     state, name = tx.state, request.turn_instance_id
     known = state.turns.find(name) if name else None
@@ -76,7 +89,7 @@ def _request(tx: Transaction, request: Request) -> tuple[Request, Turn | None]:
         state.todos.require(request.todo_id)
     if known:
         # A message or a monitor may have pre-empted the todo that the first call asked for.
-        pre_empted = known.reason_code in ("inbox_message", "monitor_due")
+        pre_empted = TABLE[known.reason_code].pre_empts
         if known.agent_id != request.agent_id or not (pre_empted or request.todo_id in (None, known.subject)):
             raise LoopxError(
                 "identity_mismatch",
@@ -88,10 +101,11 @@ def _request(tx: Transaction, request: Request) -> tuple[Request, Turn | None]:
         raise LoopxError(
             "budget_rejected", message, "Ask for fewer --slots, or have the owner raise --compute."
         )
-    return request._replace(settled=known is not None and "quota_spend" in known.steps), known
+    return known
 
 
-def _commit_finished(tx: Transaction, finished: list[Turn]) -> None:
+def _finish(tx: Transaction, displaced: list[Turn]) -> None:
+    finished = [turns.finish_for(tx.state, turn, tx.now) for turn in displaced]
     turn = finished[0]
     tx.commit(
         "turn.abandoned" if turn.outcome == "abandoned" else "turn.spent",
@@ -103,8 +117,8 @@ def _commit_finished(tx: Transaction, finished: list[Turn]) -> None:
     )
 
 
-def _record(tx: Transaction, situation: Situation, verdict: Verdict, ttl: float, *, codex_app: bool) -> None:
-    state, request, name = tx.state, situation.request, None
+def _record(tx: Transaction, request: Request, verdict: Verdict, ttl: float, *, codex_app: bool) -> None:
+    state, name = tx.state, None
     if not note_decision(state, tx.agent_id, verdict, tx.now):
         return
     if verdict.should_run:
@@ -119,7 +133,7 @@ def _record(tx: Transaction, situation: Situation, verdict: Verdict, ttl: float,
 
 
 @command
-def status(ctx: Context) -> Result:
+def status(ctx: Context) -> "results.QuotaShown":
     """Show the window, the budgets and what has been used.
 
     Example: loopx quota status
@@ -131,22 +145,23 @@ def status(ctx: Context) -> Result:
             "ok": True,
             "goal_id": tx.state.goal.goal_id,
             "state": verdict.row.state if verdict else "eligible",
-            "reason": verdict and verdict.reason,
+            "reason": verdict.reason if verdict else None,
             "quota": quota.report(tx.state, tx.now, verdict.until if verdict else None),
             "used": quota.used(tx.state),
         }
 
 
 @command
-def plan(ctx: Context) -> Result:
+def plan(ctx: Context) -> "results.RankedGoals":
     """Rank goals for the next turn: those that may run first, by the unused share of their window.
 
     Example: loopx quota plan
     """
-    rows: list[Result] = []
+    rows: list[results.RankedGoal] = []
     for name in ctx.store.goal_ids():
         with ctx.for_goal(name).read() as tx:
-            verdict, used = admit(tx.state, Request(tx.agent_id), tx.now)[1], quota.window(tx.state, tx.now)
+            admitted = admit(tx.state, Request(tx.agent_id), tx.now)
+            verdict, used = admitted.decision.verdict, quota.window(admitted.situation.state, tx.now)
         unused = max(0, used.allowed - used.spent - used.reserved)
         rows.append(
             {
@@ -165,35 +180,36 @@ def plan(ctx: Context) -> Result:
 
 
 @command
-def void(ctx: Context, *, turn_instance_id: Annotated[str, "The turn.", values.foreign_id]) -> Result:
+def void(
+    ctx: Context, *, turn_instance_id: Annotated[str, "The turn.", values.foreign_id]
+) -> "results.Voided":
     """Take back a turn's charge; an open turn is cancelled first. Tokens and cost stay recorded.
 
     Example: loopx quota void --turn-instance-id turn-1
     """
     with ctx.write() as tx:
-        ctx.require_owner("void a turn", tx.state)
         turn = tx.state.turns.require(turn_instance_id)
         replayed = turn.voided
         if not replayed:
             turns.void(tx.state, turn, tx.now)
             tx.commit("turn.voided", turn.subject, turn_instance_id=turn_instance_id, counted=turn.counted)
-        return tx.result(turn_instance_id=turn_instance_id, voided=True, replayed=replayed)
+        return {**tx.result(), "turn_instance_id": turn_instance_id, "voided": True, "replayed": replayed}
 
 
 @command
 def cooldown(
     ctx: Context, *, until: Annotated[str | Literal["none"], "When turns may open again.", values.instant]
-) -> Result:
+) -> "results.Cooldown":
     """Open no turn until a time. `none` ends a cooldown.
 
     Example: loopx quota cooldown --until 2031-01-31T09:00:00Z
     """
     moment = 0 if until == "none" else values.instant(until)
     with ctx.write() as tx:
-        if max(moment, tx.now) < tx.state.totals.cooldown_until:
-            ctx.require_owner("shorten a cooldown", tx.state)
         if moment != tx.state.totals.cooldown_until:
-            tx.state.set_totals(cooldown_until=moment)
+            quota.hold_off(tx.state, moment, tx.now)
+            if not tx.actor.is_agent:  # the owner need not be told of a wait that they set
+                tx.state.totals = tx.state.totals._replace(cooldown_since=0)
             tx.state.touch(tx.now)
             tx.commit("quota.cooldown", until=until)
-        return tx.result(cooldown_until=values.iso(moment) if moment else None)
+        return {**tx.result(), "cooldown_until": values.iso(moment) if moment else None}

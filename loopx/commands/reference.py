@@ -1,11 +1,24 @@
 """`schema`."""
 
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 from loopx.control_plane import shapes
-from loopx.runtime.context import Context, Result
+from loopx.runtime.context import Context
 from loopx.runtime.signature import command
+
+if TYPE_CHECKING:
+    from loopx.runtime import results
 
 SHAPES = {"packet": shapes.Packet, "settlement": shapes.Settlement, "error": shapes.ErrorResult}
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -14,14 +27,16 @@ SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", None
 @command
 def schema(
     ctx: Context, name: Annotated[Literal["packet", "settlement", "error"] | None, "Only this one."] = None
-) -> Result:
+) -> "results.Schemas":
     """Print the JSON Schemas of the packet, the settlement result and the error.
 
     Example: loopx schema packet
     """
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     schemas = {title: {**dialect, "title": title, **_schema(shape)} for title, shape in SHAPES.items()}
-    return {"ok": True, "schema": schemas[name]} if name else {"ok": True, "schemas": schemas}
+    if name:
+        return {"ok": True, "schema": schemas[name]}
+    return {"ok": True, "schemas": schemas}
 
 
 def _schema(hint: Any) -> dict[str, Any]:

@@ -1,17 +1,21 @@
 """`scheduler` and `bind-agent-thread`: hand-offs with the host. They are no part of settlement."""
 
-import os
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from loopx.control_plane.model import values
-from loopx.control_plane.model.records import Thread
+from loopx.control_plane.model.records import Agent, Thread
 from loopx.control_plane.packet import scheduler
 from loopx.control_plane.packet.steps import next_effect
 from loopx.errors import LoopxError, usage
-from loopx.runtime.context import THREAD_VARIABLES, Context, Result, Transaction
+from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities
 from loopx.runtime.signature import command
+from loopx.runtime.threads import thread_ids
+from loopx.runtime.transaction import Transaction
+
+if TYPE_CHECKING:
+    from loopx.runtime import results
 
 KEPT_THREADS = 500
 
@@ -35,15 +39,13 @@ def _require_current(tx: Transaction, token: str) -> None:
         )
 
 
-def _remember(tx: Transaction, event: str, **fields: object) -> Result:
-    agent = tx.state.agent(tx.agent_id)
-    if any(getattr(agent, name) != value for name, value in fields.items() if value or getattr(agent, name)):
-        tx.state.set_agent(tx.agent_id, **fields)
+def _remember(tx: Transaction, event: str, agent: Agent) -> "results.Scheduled":
+    old = tx.state.agent(tx.agent_id)
+    if agent.applied_rrule != old.applied_rrule or list(agent.failed_proposal) != list(old.failed_proposal):
+        tx.state.agents[tx.agent_id] = agent
         tx.commit(event, actor=tx.agent_id)
     # The packet that asked for this holds the steps that follow.
-    return tx.result(applied_rrule=tx.state.agent(tx.agent_id).applied_rrule) | {
-        "next_effect": next_effect([])
-    }
+    return {**tx.result(), "applied_rrule": agent.applied_rrule, "next_effect": next_effect([])}
 
 
 @command
@@ -52,16 +54,15 @@ def ack(
     *,
     reset_token: Token,
     applied_rrule: Annotated[str, "The rule that is now in force, or PAUSED.", values.label, _rule],
-) -> Result:
+) -> "results.Scheduled":
     """Confirm the schedule that the host applied.
 
     Example: loopx scheduler ack --reset-token 5f1c09be7a --applied-rrule "FREQ=MINUTELY;INTERVAL=30"
     """
     with ctx.write() as tx:
         _require_current(tx, reset_token)
-        return _remember(
-            tx, "scheduler.ack", applied_rrule=applied_rrule.removeprefix("RRULE:"), failed_proposal=()
-        )
+        agent, rule = tx.state.agent(tx.agent_id), applied_rrule.removeprefix("RRULE:")
+        return _remember(tx, "scheduler.ack", agent._replace(applied_rrule=rule, failed_proposal=()))
 
 
 @command
@@ -72,15 +73,16 @@ def fail(
     applied_rrule: Annotated[
         str | None, "The rule that the host tried to apply.", values.label, _rule
     ] = None,
-) -> Result:
+) -> "results.Scheduled":
     """Report that the host could not apply a schedule, so that it is not proposed again.
 
     Example: loopx scheduler fail --reset-token 5f1c09be7a
     """
     with ctx.write() as tx:
         _require_current(tx, reset_token)
+        agent = tx.state.agent(tx.agent_id)
         rules = [applied_rrule.removeprefix("RRULE:")] if applied_rrule else []
-        return _remember(tx, "scheduler.failed", failed_proposal=[reset_token, *rules])
+        return _remember(tx, "scheduler.failed", agent._replace(failed_proposal=[reset_token, *rules]))
 
 
 @command
@@ -92,27 +94,30 @@ def bind_agent_thread(
     ] = None,
     available_capability: Capabilities = (),
     unbind: Annotated[bool, "Let the thread go."] = False,
-) -> Result:
+) -> "results.ThreadBound":
     """Make a host's thread this goal's agent: hooks act in it, and it has an agent's authority.
 
     Example: loopx bind-agent-thread --thread-id 0199f0c2 --agent-id alice
     """
-    name = thread_id or next(filter(None, map(os.environ.get, THREAD_VARIABLES)), None)
+    name = thread_id or next(iter(thread_ids()), None)
     if name is None:
         raise usage("this host does not name its thread", "Pass the session's id as --thread-id.")
     values.foreign_id(name)
+    if unbind:
+        ctx.require_owner("unbind a thread")
     with ctx.write() as tx:
-        threads, thread = tx.state.threads, Thread(tx.agent_id, available_capability)
+        threads, old = tx.state.threads, tx.state.threads.get(name)
         if unbind:
-            ctx.require_owner("unbind a thread", tx.state)
             threads.pop(name, None)
-        elif name not in threads or (threads[name].agent_id, [*threads[name].capabilities]) != (
-            thread.agent_id,
-            [*thread.capabilities],
-        ):
-            threads[name] = thread
+        elif not old or old.agent_id != tx.agent_id or list(old.capabilities) != list(available_capability):
+            threads[name] = Thread(tx.agent_id, available_capability)
             if len(threads) > KEPT_THREADS:
                 del threads[next(iter(threads))]
         tx.commit("thread.unbound" if unbind else "thread.bound")
-        result = tx.result(thread_id=name, agent_id=tx.agent_id, bound=not unbind)
-        return result | {"next_effect": next_effect([tx.caller(available_capability).should_run()])}
+        return {
+            **tx.result(),
+            "thread_id": name,
+            "agent_id": tx.agent_id,
+            "bound": not unbind,
+            "next_effect": next_effect([tx.caller(available_capability).should_run()]),
+        }

@@ -1,19 +1,28 @@
 """`task-lease`: the second adapter of the settlement algebra. Its plan is validation, then one write."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from loopx.control_plane.effect_program import SettlementIdentity, SettlementPlan, SettlementResult
+from loopx.control_plane.effect_program import (
+    SettlementIdentity,
+    SettlementPlan,
+    SettlementReceipt,
+    SettlementResult,
+)
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Lease
 from loopx.control_plane.transitions import goals, leases, todos, turns
 from loopx.errors import LoopxError
-from loopx.runtime.context import Context, Result, Transaction
-from loopx.runtime.options import TodoId, Ttl
+from loopx.runtime import views
+from loopx.runtime.context import Context
+from loopx.runtime.options import Key, TodoId, Ttl
+from loopx.runtime.settling import steps_through
 from loopx.runtime.signature import AtMost, command
-from loopx.runtime.views import view
+from loopx.runtime.transaction import Transaction
 
-Key = Annotated[str | None, "Makes a retry return the first result.", values.foreign_id]
+if TYPE_CHECKING:
+    from loopx.runtime import results
+
 Version = Annotated[int | None, "Refuse unless the lease has this version (0: no lease).", values.between(0)]
 
 
@@ -28,7 +37,7 @@ def acquire(
         Sequence[str], "A path or glob to hold too.", leases.write_scope, AtMost(100)
     ] = (),
     expected_version: Version = None,
-) -> Result:
+) -> "results.LeaseSettled":
     """Hold a todo, and the paths that it writes, against other agents.
 
     Example: loopx task-lease acquire todo-1 --agent-id alice --write-scope src/parser
@@ -53,7 +62,7 @@ def renew(
     idempotency_key: Key = None,
     ttl: Ttl = leases.DEFAULT_TTL,
     expected_version: Version = None,
-) -> Result:
+) -> "results.LeaseSettled":
     """Make your lease, or your turn's, last for --ttl from now. It gets a new version.
 
     Example: loopx task-lease renew todo-1 --agent-id alice --ttl 2h
@@ -75,7 +84,7 @@ def renew(
 @command
 def release(
     ctx: Context, todo_id: TodoId, *, idempotency_key: Key = None, expected_version: Version = None
-) -> Result:
+) -> "results.LeaseSettled":
     """Give up your lease.
 
     Example: loopx task-lease release todo-1 --agent-id alice
@@ -99,7 +108,7 @@ def transfer(
     idempotency_key: Key = None,
     ttl: Ttl = leases.DEFAULT_TTL,
     expected_version: Version = None,
-) -> Result:
+) -> "results.LeaseSettled":
     """Hand your lease to another agent.
 
     Example: loopx task-lease transfer todo-1 --agent-id alice --to bob
@@ -121,10 +130,10 @@ def _settle(
     action: str,
     todo_id: str,
     key: str | None,
-    arguments: list[Any],
+    arguments: list[object],
     validate: Callable[[Transaction], Lease],
     write: Callable[[Transaction, Lease], Lease],
-) -> Result:
+) -> "results.LeaseSettled":
     with ctx.write() as tx:
         state, receipt_id = tx.state, f"{action}/{key}"
         request = values.fingerprint(tx.agent_id, todo_id, *arguments)
@@ -132,47 +141,66 @@ def _settle(
         # One key may serve a lease's whole life, yet each action is an effect of its own.
         name = key if key and action == "acquire" else f"{action}-{key or state.totals.lease_version}"
         identity = SettlementIdentity(ctx.goal_id, tx.agent_id, todo_id, name)
-        plan = SettlementPlan.of(identity, "agent", ["validation", "durable_writeback"])
+        kinds = steps_through("durable_writeback")
+        earned = list(kinds) if stored else []  # a lease has no record of its steps but its one commit
 
         def check(_: None) -> Lease:
-            if stored and stored[0] != request:
+            if stored is None:
+                lease = validate(tx)
+                earned.append("validation")
+                return lease
+            first_request, first_lease = stored
+            if first_request != request:
                 message = f"the key {key} was already used to {action} with other arguments"
                 raise LoopxError("identity_mismatch", message, "Use a new --idempotency-key.")
-            return Lease(*stored[1]) if stored else validate(tx)
+            return Lease(*first_lease)
 
         def commit(lease: Lease) -> Lease:
-            if not stored:
+            if stored is None:
                 open_turns = set(state.turns)
                 lease = write(tx, lease)
-                finished = sorted(open_turns.difference(state.turns)) or None
                 if key:
                     state.lease_receipts.archive(receipt_id, [request, list(lease)])
-                state.set_agent(tx.agent_id, seen_at=tx.now)
-                if action != "renew":
-                    state.touch(tx.now)
-                tx.commit(
-                    f"lease.{action}",
-                    todo_id,
-                    actor=tx.agent_id,
-                    version=lease.version,
-                    finished_turns=finished,
-                )
+                _commit(tx, action, lease, sorted(open_turns.difference(state.turns)))
+                earned.append("durable_writeback")
             return lease
 
-        result = (
-            SettlementResult[None]()
-            .bind(plan.step("validation", check))
-            .bind(plan.step("durable_writeback", commit))
-        )
-        lease, current = result.value, state.leases.get(todo_id)
-        # A replayed receipt says what happened then; `held` says whether that lease still stands.
-        held = bool(lease and current and current.version == lease.version and current.expires_at > tx.now)
-        fields = {
-            "todo_id": todo_id,
-            "version": lease and lease.version,
-            "lease": lease and view(lease, "subject"),
-        }
-        return tx.result(**fields, held=held, replayed=bool(stored and lease)) | result.as_json()
+        def receipts() -> list[SettlementReceipt]:
+            return [SettlementReceipt(kind, identity.effect_id) for kind in earned]
+
+        plan = SettlementPlan.of(identity, "agent", kinds, receipts)
+        result = SettlementResult[None]().bind(plan.step("validation", check))
+        return _result(tx, todo_id, result.bind(plan.step("durable_writeback", commit)), bool(stored))
+
+
+def _commit(tx: Transaction, action: str, lease: Lease, finished: list[str]) -> None:
+    tx.state.agents[tx.agent_id] = tx.state.agent(tx.agent_id)._replace(seen_at=tx.now)
+    if action != "renew":
+        tx.state.touch(tx.now)
+    tx.commit(
+        f"lease.{action}",
+        lease.subject,
+        actor=tx.agent_id,
+        version=lease.version,
+        finished_turns=finished or None,
+    )
+
+
+def _result(
+    tx: Transaction, todo_id: str, result: SettlementResult[Lease], is_repeat: bool
+) -> "results.LeaseSettled":
+    lease, current = result.value, tx.state.leases.get(todo_id)
+    # A replayed receipt says what happened then; `held` says whether that lease still stands.
+    held = bool(lease and current and current.version == lease.version and current.expires_at > tx.now)
+    return {
+        **tx.result(),
+        **result.as_json(),
+        "todo_id": todo_id,
+        "version": lease.version if lease else None,
+        "lease": views.lease(lease) if lease else None,
+        "held": held,
+        "replayed": is_repeat and lease is not None,
+    }
 
 
 def _take(tx: Transaction, lease: Lease) -> Lease:

@@ -5,25 +5,19 @@ three settlement adapters (commands, the turn driver, task leases) share; each h
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
+from loopx.control_plane.model.reasons import Action, Cadence, DecisionWord, Lane
+from loopx.control_plane.model.vocabulary import EffectKind, FailureKind, StepKind, StepOwner
 from loopx.errors import LoopxError
+
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import Receipt, Receipted
 
 Value = TypeVar("Value")
 Next = TypeVar("Next")
 
-StepKind = Literal["validation", "durable_writeback", "quota_spend", "terminal_closeout"]
-FailureKind = Literal[
-    "identity_mismatch",
-    "permission_denied",
-    "budget_rejected",
-    "validation_failed",
-    "writeback_missing",
-    "writeback_rejected",
-    "quota_spend_rejected",
-    "terminal_closeout_rejected",
-    "cancelled",
-]
+STEP_ORDER: tuple[StepKind, ...] = get_args(StepKind)
 _KIND_OF_ERROR: dict[str, FailureKind] = {
     "identity_mismatch": "identity_mismatch",
     "no_open_turn": "identity_mismatch",
@@ -42,8 +36,8 @@ _KIND_OF_STEP: dict[StepKind, FailureKind] = {
 
 
 class EffectStep(NamedTuple):
-    kind: str
-    owner: str  # agent, host or user
+    kind: EffectKind
+    owner: StepOwner
     command: str | None = None
     needs: Sequence[str] = ()
     on_failure: str = "stop"
@@ -67,17 +61,17 @@ class EffectRequest(NamedTuple):
 
 
 class EffectInterpretation(NamedTuple):
-    lane: str
+    lane: Lane
     obligation: str
     interaction_mode: str
     capability_action: str
-    cadence_class: str
+    cadence_class: Cadence
 
 
 class EffectObservation(NamedTuple):
     should_run: bool
-    decision: str
-    effective_action: str
+    decision: DecisionWord
+    effective_action: Action
     recommended_action: str
 
 
@@ -97,7 +91,7 @@ class EffectTurn(NamedTuple):
         """Read a `quota should-run` packet."""
         lane, hint, turn = packet["work_lane_contract"], packet["scheduler_hint"], packet["turn"]
         return cls(
-            EffectRequest(packet["goal_id"], packet["agent_id"], turn and turn["turn_instance_id"]),
+            EffectRequest(packet["goal_id"], packet["agent_id"], turn["turn_instance_id"] if turn else None),
             EffectInterpretation(
                 lane["lane"],
                 lane["obligation"],
@@ -123,7 +117,7 @@ class SettlementIdentity(NamedTuple):
 
 class SettlementStep(NamedTuple):
     kind: StepKind
-    owner: str
+    owner: StepOwner
     precondition: StepKind | None
     idempotency_key: str
     expected_receipt: StepKind
@@ -132,7 +126,14 @@ class SettlementStep(NamedTuple):
 class SettlementReceipt(NamedTuple):
     step_kind: StepKind
     effect_id: str
-    status: str = "committed"
+    status: Literal["committed"] = "committed"
+
+    @property
+    def idempotency_key(self) -> str:
+        return f"{self.effect_id}#{self.step_kind}"
+
+    def as_json(self) -> "Receipt":
+        return {"step_kind": self.step_kind, "effect_id": self.effect_id, "status": self.status}
 
 
 class SettlementFailure(NamedTuple):
@@ -162,9 +163,9 @@ class SettlementResult(NamedTuple, Generic[Value]):
         result = step(self.value)  # type: ignore[arg-type]  # without a failure there is a value
         return result._replace(receipts=self.receipts + result.receipts)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> "Receipted":
         """The part of a result that is the same for every adapter."""
-        receipts = [receipt._asdict() for receipt in self.receipts]
+        receipts = [receipt.as_json() for receipt in self.receipts]
         if (failure := self.failure) is None:
             return {"ok": True, "receipts": receipts, "failure": None}
         return {
@@ -178,28 +179,56 @@ class SettlementResult(NamedTuple, Generic[Value]):
 class SettlementPlan(NamedTuple):
     identity: SettlementIdentity
     steps: Sequence[SettlementStep]
+    receipts: Callable[[], Sequence[SettlementReceipt]]  # what the adapter's record holds now
 
     @classmethod
-    def of(cls, identity: SettlementIdentity, owner: str, kinds: Sequence[StepKind]) -> "SettlementPlan":
-        """Steps in order, each needing the receipt of the one before."""
-        before: list[StepKind | None] = [None, *kinds]
-        key = identity.effect_id
-        return cls(
-            identity, [SettlementStep(k, owner, before[i], f"{key}#{k}", k) for i, k in enumerate(kinds)]
-        )
+    def of(
+        cls,
+        identity: SettlementIdentity,
+        owner: StepOwner,
+        kinds: Sequence[StepKind],
+        receipts: Callable[[], Sequence[SettlementReceipt]],
+    ) -> "SettlementPlan":
+        """Each step needs the receipt of the one before it in `STEP_ORDER`, planned here or not."""
+        preconditions = dict(zip(STEP_ORDER[1:], STEP_ORDER, strict=False))
+        keys = {kind: SettlementReceipt(kind, identity.effect_id).idempotency_key for kind in kinds}
+        steps = [SettlementStep(kind, owner, preconditions.get(kind), keys[kind], kind) for kind in kinds]
+        return cls(identity, steps, receipts)
 
     def step(
         self, kind: StepKind, effect: Callable[[Value], Next]
     ) -> "Callable[[Value], SettlementResult[Next]]":
-        """Fit an effect to `bind`: it earns this step's receipt, or its refusal becomes a failure."""
-        expected = next(step.expected_receipt for step in self.steps if step.kind == kind)
+        """Fit an effect to `bind`. It runs only after its precondition, and must leave its receipt."""
+        step = next(step for step in self.steps if step.kind == kind)
 
         def run(value: Value) -> SettlementResult[Next]:
             try:
-                return SettlementResult(
-                    effect(value), (SettlementReceipt(expected, self.identity.effect_id),)
-                )
+                self._require_precondition(step)
+                return SettlementResult(effect(value), (self._receipt_of(step),))
             except LoopxError as error:
                 return SettlementResult(failure=SettlementFailure.of(error, kind))
 
         return run
+
+    def with_all_receipts(self, result: SettlementResult[Value]) -> SettlementResult[Value]:
+        """Add those that an earlier call earned, so that every way of asking gets the same."""
+        others = tuple(receipt for receipt in self.receipts() if receipt not in result.receipts)
+        return result._replace(receipts=result.receipts + others)
+
+    def _require_precondition(self, step: SettlementStep) -> None:
+        committed = [receipt.step_kind for receipt in self.receipts()]
+        if step.precondition and step.precondition not in committed:
+            raise LoopxError(
+                "precondition_failed" if "durable_writeback" in committed else "writeback_missing",
+                f"{step.kind} needs the receipt of {step.precondition}, and turn "
+                f"{self.identity.turn_instance_id} has none",
+                f"The {step.owner} reports the turn first, with `loopx settle`.",
+            )
+
+    def _receipt_of(self, step: SettlementStep) -> SettlementReceipt:
+        for receipt in self.receipts():
+            if receipt.idempotency_key == step.idempotency_key:
+                return receipt
+        raise LoopxError(
+            "receipt_missing", f"{step.kind} left no {step.expected_receipt} receipt", "This is a bug."
+        )

@@ -2,13 +2,25 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from loopx.control_plane.effect_program import FailureKind, StepKind
-from loopx.control_plane.model.records import Priority
+from loopx.control_plane.model.outcomes import Outcome
+from loopx.control_plane.model.reasons import Action, Cadence, DecisionWord, GoalState, Lane, ReasonCode
+from loopx.control_plane.model.records import Answer, Attempt
+from loopx.control_plane.model.vocabulary import (
+    EffectKind,
+    FailureKind,
+    GoalStatus,
+    Observation,
+    Priority,
+    StepKind,
+    StepOwner,
+    SubjectKind,
+)
+from loopx.errors import Error
 
 
 class Step(TypedDict):
-    kind: str
-    owner: Literal["agent", "host", "user"]
+    kind: EffectKind
+    owner: StepOwner
     command: str | None
     needs: list[str]
     on_failure: str
@@ -17,12 +29,6 @@ class Step(TypedDict):
 class NextEffect(TypedDict):
     execution_mode: Literal["serial", "none"]
     ordered_steps: list[Step]
-
-
-class Error(TypedDict):
-    code: str
-    message: str
-    hint: str
 
 
 class ErrorResult(TypedDict):
@@ -36,22 +42,11 @@ class OpenTurn(TypedDict):
     expires_at: str
 
 
-class GateAnswer(TypedDict):
-    question: str
-    decision: Literal["approved", "rejected", "answered"]
-    text: str
-
-
-class Attempt(TypedDict):
-    outcome: str
-    evidence: str
-
-
 class Work(TypedDict):
     text: str
     text_bytes: NotRequired[int]
     more: NotRequired[str]
-    gate_answers: list[GateAnswer]
+    gate_answers: list[Answer]
     gate_answers_total: NotRequired[int]
     more_answers: NotRequired[str]
     attempts: list[Attempt]
@@ -64,7 +59,7 @@ class SelectedTodo(Work):
 
 
 class Subject(Work):
-    kind: Literal["plan", "message", "monitor"]
+    kind: SubjectKind
     id: str
     verify: NotRequired[str | None]
     stuck: NotRequired[list[str]]
@@ -84,6 +79,12 @@ class Quota(TypedDict):
     deadline: str | None
 
 
+class Used(TypedDict):
+    turns: int
+    tokens: int
+    cost_usd: float
+
+
 class BlockedCandidate(TypedDict):
     todo_id: str
     missing: list[str]
@@ -98,8 +99,8 @@ class CapabilityGate(TypedDict):
 
 
 class WorkLaneContract(TypedDict):
-    lane: Literal["advancement_task", "continuous_monitor", "inbox", "control_plane_recovery"]
-    obligation: str
+    lane: Lane
+    obligation: Action | Literal["none"]
     must_attempt_work: bool
 
 
@@ -139,7 +140,7 @@ class CodexApp(TypedDict):
 
 class SchedulerHint(TypedDict):
     action: Literal["run_now", "backoff", "stop"]
-    cadence_class: Literal["active", "monitor", "peer", "owner", "stopped"]
+    cadence_class: Cadence
     next_wake_at: str | None
     reset_token: str
     unchanged_poll: UnchangedPoll
@@ -168,11 +169,11 @@ class Receipt(TypedDict):
 class Packet(TypedDict):
     ok: Literal[True]
     should_run: bool
-    decision: Literal["run", "repair", "gate", "wait", "quiet"]
-    effective_action: str
-    state: Literal["eligible", "waiting", "throttled", "operator_gate", "paused", "terminal_no_followup"]
+    decision: DecisionWord
+    effective_action: Action
+    state: GoalState
     turn: OpenTurn | None
-    reason_code: str
+    reason_code: ReasonCode
     reason: str
     recommended_action: str
     goal_id: str
@@ -205,21 +206,26 @@ class Check(TypedDict):
     output: str
 
 
-class Settlement(TypedDict):
+class Receipted(TypedDict):
+    """The part of a result that is the same for every adapter of the settlement algebra."""
+
     ok: bool
+    receipts: list[Receipt]
+    failure: Failure | None
+    error: NotRequired[Error]
+
+
+class Settlement(Receipted):
     replayed: bool
     turn_instance_id: str | None
     effect_id: str | None
-    outcome: str | None
-    receipts: list[Receipt]
-    failure: Failure | None
+    outcome: Outcome | None
     spent_slots: int
     created: list[str]
-    goal_status: Literal["active", "paused", "closed"]
+    goal_status: GoalStatus
     next_effect: NextEffect
     check: NotRequired[Check]
     stalled: NotRequired[str]
     left_open: NotRequired[str]
-    observation: NotRequired[str]
-    error: NotRequired[Error]
+    observation: NotRequired[Observation]
     dry_run: NotRequired[bool]

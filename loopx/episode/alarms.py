@@ -19,7 +19,8 @@ class Call(NamedTuple):
     label: str
     error: bool
     writes: bool
-    advances: bool  # a write that succeeded and was never made before
+    advances: bool  # a write that succeeded and was never made before, or a change to the files
+    files: str = ""  # a digest of the files after it, where that is known
 
 
 class Limits(NamedTuple):
@@ -39,6 +40,12 @@ def repeated_calls(calls: Sequence[Call], limit: int) -> list[Call]:
     calls = since_last_advance(calls)
     counts = Counter(call.action for call in calls)
     return list({call.action: call for call in calls if counts[call.action] >= limit}.values())
+
+
+def futile_call(calls: Sequence[Call], action: str, limit: int) -> Call | None:
+    """The latest instance of an action whose last `limit` runs had one result, with nothing new written."""
+    same = [call for call in since_last_advance(calls) if call.action == action][-limit:]
+    return same[-1] if len(same) == limit and len({call.observation for call in same}) == 1 else None
 
 
 def alarm(calls: Sequence[Call], limits: Limits) -> Signal | None:

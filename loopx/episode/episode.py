@@ -137,8 +137,8 @@ class EpisodeView:
             "counts_total": self._nested_counts("total"),
             "recent": self.recent,
         }
-        if calls := self.calls:
-            snapshot["calls"] = [list(call) for call in calls]
+        if self.calls:
+            snapshot["calls"] = [list(row) for _, row in self._ring("call", self._rows["calls"])]
         return snapshot
 
     def _reader(self, since: Since) -> Callable[[list[int]], int]:
@@ -199,15 +199,23 @@ class Episode(EpisodeView):
         error: bool = False,
         writes: bool = False,
         label: str | None = None,
+        files: str = "",
     ) -> Self:
-        """Record one tool call. Only digests and a label (the action's start, by default) are kept."""
+        """Record one tool call. Only digests and a label (the action's start, by default) are kept.
+
+        `files` is any digest of the files after the call. With it, an edit is seen however it was made.
+        """
         text = key_text(action)
         name, result = digest(text), digest(key_text(observation))
         label = " ".join((label or text).split())[:LABEL_LENGTH].encode(errors="replace").decode()
         advances = writes and not error and not self.seen(WRITE, name, "total")
         if advances:
             self._tally(WRITE, name)
-        self._push("call", "calls", [name, result, label, error, writes, advances], alarms.WINDOW)
+        if files and (earlier := self.calls) and earlier[-1].files not in ("", files):
+            # A call that is repeated and writes its own log or cache each time is still a repeat.
+            advances = advances or all(call.action != name for call in alarms.since_last_advance(earlier))
+        row = [name, result, label, error, writes, advances]
+        self._push("call", "calls", [*row, files] if files else row, alarms.WINDOW)
         return self.note(CALL, label)
 
     def _tally(self, kind: str, key: str) -> None:

@@ -41,6 +41,8 @@ class LongMemory(Scores):
         """Repeat this object's changes on the file as it is now, so that no other writer's are lost."""
         from filelock import FileLock
 
+        from loopx.system import disk
+
         if self.path is None:
             raise ValueError("this LongMemory was made without a path")
         lock = FileLock(
@@ -51,11 +53,7 @@ class LongMemory(Scores):
             rows = self._load() | {"episode": self._saved_episode}
             for change in self._unsaved:
                 change(Scores(rows, self.decay, self.cap))
-            with open(f"{self.path}.new", "w", encoding="utf-8") as file:
-                json.dump({"format": FORMAT, "rows": rows}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(file.name, self.path)
+            disk.replace(os.fspath(self.path), [json.dumps({"format": FORMAT, "rows": rows}).encode()], 0o666)
         self._rows, self._unsaved, self._saved_episode = rows, [], rows["episode"]
         return self
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from loopx.control_plane.model.values import MAX_NUMBER
+from loopx.control_plane.transitions.turns import Usage
 
 Trouble = Literal["rate_limit", "login", "setup"]
 
@@ -187,3 +188,7 @@ def read(host: str | None, exit_code: int | None, output: str) -> Reading:
     if reading is None:
         return Reading(text=tail, trouble="setup" if exit_code and exit_code > 0 else None)
     return reading._replace(text=str(reading.text).encode(errors="replace").decode()[-2000:])
+
+
+def usage_of(reading: Reading) -> Usage:
+    return Usage(reading.tokens, reading.cost_usd, measured=True)

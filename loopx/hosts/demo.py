@@ -1,17 +1,20 @@
 """`demo`: a scripted worker takes a small plan to a closed goal, running only what `next_effect` says."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loopx.errors import LoopxError
-from loopx.runtime.context import Context, Result
+from loopx.runtime.context import Context
 from loopx.runtime.signature import command
+from loopx.system import settings
+
+if TYPE_CHECKING:
+    from loopx.runtime.results import Demonstrated, StoryLine
 
 PLAN = """\
 # A word counter
@@ -45,7 +48,7 @@ MOST_STEPS = 50
 
 
 @command
-def demo(ctx: Context) -> Result:
+def demo(ctx: Context) -> "Demonstrated":
     """Watch a plan become a closed goal in a temporary project, in seconds and without a model.
 
     Example: loopx demo
@@ -57,12 +60,14 @@ def demo(ctx: Context) -> Result:
 class Worker:
     def __init__(self, project: Path) -> None:
         self.project = project
-        self.story: list[dict[str, str | None]] = []
+        self.story: list[StoryLine] = []
         self.failed_checks = self.replays = 0
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LOOPX_")}
+        inherited = {
+            name: value for name, value in settings.environment().items() if not name.startswith("LOOPX_")
+        }
         self.environment = {**inherited, "LOOPX_STATE_DIR": str(project / ".loopx")}
 
-    def play(self) -> Result:
+    def play(self) -> "Demonstrated":
         python = f'"{sys.executable}" -B'
         self.write("PLAN.md", PLAN.format(python=python))
         self.write("check.py", CHECK)
@@ -99,13 +104,15 @@ class Worker:
             f"Closed: {done} todos done in {turns} charged turns, "
             f"with {self.failed_checks} failed check and {self.replays} repeated settle."
         )
-        counts = {
+        return {
+            "ok": True,
+            "goal_status": goal["goal"]["status"],
             "todos_done": done,
             "turns": turns,
             "failed_checks": self.failed_checks,
             "replays": self.replays,
+            "story": self.story,
         }
-        return {"ok": True, "goal_status": goal["goal"]["status"], **counts, "story": self.story}
 
     def ask(self, step: dict[str, Any]) -> dict[str, Any]:
         packet = self.loopx(step["command"])

@@ -5,25 +5,32 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from loopx.control_plane.model.reasons import ReasonCode
 from loopx.control_plane.model.records import Thread
 from loopx.control_plane.model.values import HOUR
 from loopx.errors import LoopxError, usage
-from loopx.runtime.context import Context, Result
+from loopx.runtime.context import Context
 from loopx.runtime.options import Host
 from loopx.runtime.signature import command
+from loopx.runtime.transaction import Transaction
+from loopx.system import settings
+
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import Packet
+    from loopx.runtime.results import HookAnswer
 
 Payload = Mapping[str, Any]
 MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
 CONTINUATIONS = 3  # Stop is refused this often without a settled turn; then the agent is let go
 CLOSED_FOR_CALLS = 10  # a flagged action may be tried again after this many others
-UNSETTLED = ("settlement_unfinished", "turn_in_progress")
+UNSETTLED: tuple[ReasonCode, ...] = ("settlement_unfinished", "turn_in_progress")
 PROJECT_VARIABLES = {"claude": "CLAUDE_PROJECT_DIR", "gemini": "GEMINI_PROJECT_DIR"}
 
 
 @command
-def hook(ctx: Context, host: Annotated[Host, "The host that calls."]) -> Result:
+def hook(ctx: Context, host: Annotated[Host, "The host that calls."]) -> "HookAnswer":
     """Answer a host's hook event, read from stdin. It always exits 0. `loopx install` sets it up.
 
     Example: loopx hook claude
@@ -38,24 +45,22 @@ def hook(ctx: Context, host: Annotated[Host, "The host that calls."]) -> Result:
     return answer(ctx, host, payload)
 
 
-def answer(ctx: Context, host: str, payload: Payload) -> Result:
+def answer(ctx: Context, host: str, payload: Payload) -> "HookAnswer":
     handler = HANDLERS.get(str(payload.get("hook_event_name")))
     if handler is None:
         return {}
-    if ctx.driver_turn:  # the driver has told its agent everything, and decides itself what comes next
-        return (
-            handler(ctx, host, payload, Thread(ctx.named_agent or "default"))
-            if handler in TOOL_HANDLERS
-            else {}
-        )
+    if ctx.driven_turn:  # the driver has told its agent everything, and decides itself what comes next
+        thread = Thread(ctx.named_agent or "default")
+        return handler(ctx, host, payload, thread) if handler in TOOL_HANDLERS else {}
     if bound := _binding(ctx, host, payload):
-        return handler(bound[0], host, payload, bound[1])
+        goal_ctx, thread = bound
+        return handler(goal_ctx, host, payload, thread)
     return _offer_session_id(payload) if payload["hook_event_name"] == "BeforeTool" else {}
 
 
 def _binding(ctx: Context, host: str, payload: Payload) -> tuple[Context, Thread] | None:
     # The agent may have changed directory; the project is then known only from the environment.
-    places = [payload.get("cwd"), os.environ.get(PROJECT_VARIABLES.get(host, "")), ctx.cwd]
+    places = [payload.get("cwd"), settings.foreign_variable(PROJECT_VARIABLES.get(host, "")), ctx.cwd]
     seen, closed = set(), None
     for place in dict.fromkeys(place for place in places if isinstance(place, str) and os.path.isdir(place)):
         here = ctx.derive(cwd=place)
@@ -76,7 +81,7 @@ def _binding(ctx: Context, host: str, payload: Payload) -> tuple[Context, Thread
     return closed
 
 
-def _offer_session_id(payload: Payload) -> Result:
+def _offer_session_id(payload: Payload) -> "HookAnswer":
     """Gemini CLI tells its agent's shell no session id, so an agent that asks to be bound learns it here."""
     given = payload.get("tool_input")
     line = str(given.get("command")) if isinstance(given, dict) else ""
@@ -89,15 +94,15 @@ def _offer_session_id(payload: Payload) -> Result:
     return {}
 
 
-def _block(reason: str) -> Result:
+def _block(reason: str) -> "HookAnswer":
     return {"decision": "block", "reason": reason}  # no other key: Codex would drop the answer
 
 
-def _add_context(payload: Payload, text: str) -> Result:
+def _add_context(payload: Payload, text: str) -> "HookAnswer":
     return {"hookSpecificOutput": {"hookEventName": payload["hook_event_name"], "additionalContext": text}}
 
 
-def _packet(ctx: Context, thread: Thread) -> Mapping[str, Any]:
+def _packet(ctx: Context, thread: Thread) -> "Packet":
     """The decision now; or, if the agent has a turn open, that turn's packet."""
     from loopx.commands import quota
 
@@ -116,11 +121,11 @@ def _briefing(packet: Mapping[str, Any]) -> str:
     return prompts.for_thread(packet, loopx_word())
 
 
-def _start(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+def _start(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
     return _add_context(payload, _briefing(_packet(ctx, thread)))
 
 
-def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
+def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
     packet = _packet(ctx, thread)
     if not packet["should_run"] and packet["reason_code"] not in UNSETTLED:
         return {}
@@ -137,9 +142,23 @@ def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
     return _block(_briefing(packet))
 
 
-def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
-    from loopx.commands.episode import subject_of
-    from loopx.episode.alarms import repeated_calls
+def _subject(tx: Transaction, thread: Thread) -> str:
+    from loopx.control_plane.interpreters.decision import current_subject
+    from loopx.control_plane.model.verdict import Request
+
+    return current_subject(tx.state, Request(tx.agent_id, thread.capabilities), tx.now)
+
+
+def _files(ctx: Context) -> str:
+    from loopx.episode.plain import digest
+    from loopx.workspace.snapshot import fingerprint
+
+    files = fingerprint(ctx.work_root(ctx.peek()))
+    return digest(files) if files else ""
+
+
+def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
+    from loopx.episode.alarms import futile_call
     from loopx.episode.plain import digest
     from loopx.hosts.tool_calls import call_of
 
@@ -148,39 +167,37 @@ def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> R
     with ctx.read() as tx:
         if tx.state.goal.status == "closed":  # nothing is recorded any more, so a flag would never age
             return {}
-        calls = tx.state.episode(subject_of(tx, None, thread.capabilities)).calls
-        limit, way_out = (
-            tx.state.goal.tool_repeat_limit,
-            tx.caller().as_agent("episode", "progress", "REASON"),
-        )
-    flagged = {one.action for one in repeated_calls(calls, limit)} & {
-        one.action for one in calls[-CLOSED_FOR_CALLS:]
-    }
-    if digest(call.action) not in flagged:
+        calls, limit = tx.state.episode(_subject(tx, thread)).calls, tx.state.goal.tool_repeat_limit
+        key = f"call-{tx.ledger.revision}"
+        way_out = tx.caller().as_agent("episode", "progress", "REASON", "--idempotency-key", key)
+    last = futile_call(calls, digest(call.action), limit)
+    if last is None or last not in calls[-CLOSED_FOR_CALLS:] or not last.files or last.files != _files(ctx):
         return {}
     return _block(
-        f"loopx: this call is a loop, repeated {limit} times with nothing changed in between: {call.label}\n"
-        f"Change something first or try another way. If something did change, say what: {way_out}"
+        f"loopx: this call is a loop, repeated {limit} times with the same result and no file changed: "
+        f"{call.label}\nChange something first or try another way. "
+        f"If something did change, say what: {way_out}"
     )
 
 
-def _after_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> Result:
-    from loopx.commands.episode import subject_of
+def _after_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
     from loopx.control_plane.transitions.guard import call_limits
     from loopx.hosts.tool_calls import call_of, result_of
 
     if (call := call_of(payload)) is None:
         return {}
     observation, failed = result_of(host, payload)
+    files = _files(ctx)
     with ctx.write() as tx:
         if tx.state.goal.status == "closed":
             return {}
-        subject, limits = subject_of(tx, None, thread.capabilities), call_limits(tx.state)
+        subject, limits = _subject(tx, thread), call_limits(tx.state)
         episode = tx.state.episode(subject)
         before = episode.alarm(limits)
-        alarm = episode.step(
-            call.action, observation, error=failed, writes=call.writes, label=call.label
-        ).alarm(limits)
+        episode.step(
+            call.action, observation, error=failed, writes=call.writes, label=call.label, files=files
+        )
+        alarm = episode.alarm(limits)
         tx.commit("episode.call", subject, actor=thread.agent_id, text=call.label[:80])
     if alarm and (before is None or before.kind != alarm.kind):
         return _add_context(payload, f"loopx sees a loop. {alarm.message}\nTry another way.")

@@ -6,17 +6,20 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
 from loopx.hosts import prompts
 from loopx.runtime import wiring
-from loopx.runtime.context import Context, Result
+from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities, Host
 from loopx.runtime.signature import command
 from loopx.store import discovery
 from loopx.system import disk
+
+if TYPE_CHECKING:
+    from loopx.runtime import results
 
 LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
 OUR_MARK = "Written by `loopx install`"
@@ -37,7 +40,7 @@ def install(
     *,
     host: Annotated[Host | None, "For cron and systemd: the agent to run. Default: claude."] = None,
     agent_cmd: Annotated[str | None, "For cron and systemd: or this command.", values.system_text] = None,
-) -> Result:
+) -> "results.Installed | results.Text":
     """Add hooks and a skill to this project's settings for a host, or print an entry for cron or systemd.
 
     Example: loopx install claude --dry-run
@@ -58,7 +61,7 @@ def install(
 
 
 @command
-def uninstall(ctx: Context, host: Annotated[Host, "The host to take loopx out of."]) -> Result:
+def uninstall(ctx: Context, host: Annotated[Host, "The host to take loopx out of."]) -> "results.Uninstalled":
     """Remove what `install` added, and nothing else.
 
     Example: loopx uninstall claude
@@ -67,7 +70,7 @@ def uninstall(ctx: Context, host: Annotated[Host, "The host to take loopx out of
 
 
 @command
-def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -> Result:
+def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -> "results.Text":
     """Print the prompt for a Codex App automation. It never needs changing: the packet carries the rest.
 
     Example: loopx heartbeat-prompt --agent-id codex
@@ -95,7 +98,10 @@ def _rewire(ctx: Context, host: str, line: str | None) -> list[str]:
     if not ctx.dry_run:
         for target, content in writes.items():
             with disk.typed_errors(target):
-                _remove(target, root) if content is None else _write(os.path.realpath(target), content)
+                if content is None:
+                    _remove(target, root)
+                else:
+                    _write(os.path.realpath(target), content)
     return list(writes)
 
 

@@ -1,16 +1,19 @@
 """`mcp`: the agent's commands as MCP tools, derived from the same functions."""
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, get_args
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
 
 from loopx import __version__
 from loopx.commands import episode, gate, monitor, quota, settlement, todo
 from loopx.errors import LoopxError, needs_extra, usage
-from loopx.runtime.context import Context, Result
+from loopx.runtime.context import Context
 from loopx.runtime.signature import command, parameters
+
+if TYPE_CHECKING:
+    from loopx.runtime.results import Ok
 
 TOOLS: dict[str, Callable[..., Any]] = {
     "should_run": quota.should_run,
@@ -37,13 +40,13 @@ INSTRUCTIONS = (
 
 
 @command
-def mcp(ctx: Context) -> Result:
+def mcp(ctx: Context) -> "Ok":
     """Serve the agent's commands over MCP on stdio. Needs the `mcp` extra.
 
     Example: loopx mcp --agent-id alice
     """
     build(ctx).run()
-    return {}
+    return {"ok": True}
 
 
 def build(ctx: Context) -> Any:
@@ -57,7 +60,7 @@ def build(ctx: Context) -> Any:
             # Not through the SDK's own binding, which drops a misspelt argument without a word.
             result = await run_sync(_call, ctx, name, arguments)
             text = TextContent(type="text", text=orjson.dumps(result).decode())
-            return CallToolResult(content=[text], structured_content=result, is_error=not result["ok"])
+            return CallToolResult(content=[text], structured_content=dict(result), is_error=not result["ok"])
 
     server = Server("loopx", instructions=INSTRUCTIONS, version=__version__, log_level="WARNING")
     for name, function in TOOLS.items():
@@ -79,9 +82,8 @@ def _described(function: Callable[..., Any]) -> Callable[..., None]:
         annotation = Annotated[hint, Field(description=help)]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
-    declared = inspect.signature(function).parameters
     fields = [
-        declare(_argument(one.name), get_args(declared[one.name].annotation)[0], one.help, one.default)
+        declare(_argument(one.name), one.hint, one.help, one.default)
         for one in parameters(function)
         if one.name not in NOT_OFFERED
     ]
@@ -97,13 +99,13 @@ def _argument(parameter: str) -> str:
     return "whole_goal" if parameter == "global_" else parameter  # `global` cannot name a Python parameter
 
 
-def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Result:
+def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
     try:
         if name not in TOOLS:
             raise usage(f"there is no tool {name}", f"The tools are {', '.join(TOOLS)}.")
         known = {_argument(one.name): one for one in parameters(TOOLS[name])}
         given = {key: value for key, value in arguments.items() if value is not None}
-        scope = {key: str(given.pop(key)) for key in SCOPE if key in given}
+        scope: Any = {key: str(given.pop(key)) for key in SCOPE if key in given}
         missing = [
             key for key, one in known.items() if one.default is inspect.Parameter.empty and key not in given
         ]
@@ -113,7 +115,7 @@ def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Result:
         ]:
             raise usage(f"arguments: {', '.join(wrong)}", f"{name} takes {', '.join(known)}.")
         options = {known[key].name: value for key, value in given.items()}
-        result: Result = TOOLS[name](ctx.derive(via="mcp", **scope), **options)
+        result: Mapping[str, Any] = TOOLS[name](ctx.derive(via="mcp", **scope), **options)
         return result
     except LoopxError as error:
         return {"ok": False, "error": error.as_json()}

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from loopx.control_plane.model.records import GoalCheck
 from loopx.control_plane.model.values import inert
+from loopx.system.secrets import mask
 
 OUTCOMES = """\
 Outcomes: done (loopx runs the check; if it fails, fix that and repeat the command), progress, no-progress, \
@@ -69,7 +71,8 @@ def _context(packet: Mapping[str, Any], whole_text: str | None) -> Iterator[str]
             yield f"The owner said more than fits here. Read it first: {work['more_answers']}"
         if work["attempts"]:
             yield _fenced(
-                "Earlier turns", "\n".join(f"{one['outcome']}: {one['evidence']}" for one in work["attempts"])
+                "Earlier turns",
+                mask("\n".join(f"{one['outcome']}: {one['evidence']}" for one in work["attempts"])),
             )
     episode = packet["episode"]
     if episode["signals"]:
@@ -90,15 +93,13 @@ def _steps(packet: Mapping[str, Any], *owners: str) -> Iterator[str]:
 
 
 def for_turn(
-    packet: Mapping[str, Any], whole_text: str | None, failed_check: Mapping[str, Any] | None, loopx: str
+    packet: Mapping[str, Any], whole_text: str | None, failed_check: GoalCheck | None, loopx: str
 ) -> str:
     """The prompt of a fresh agent whose turn is already open."""
     parts = ["You are doing one turn of a long task that loopx manages. Do only this, report it, and end."]
     parts += _context(packet, whole_text)
     if failed_check:
-        parts.append(
-            _fenced("The goal's check fails", f"$ {failed_check['command']}\n{failed_check['output']}")
-        )
+        parts.append(_fenced("The goal's check fails", f"$ {failed_check.command}\n{failed_check.output}"))
     parts.append(
         "Before you end, report with:\n" + list(_steps(packet, "agent"))[-1].replace("loopx", loopx, 1)
     )

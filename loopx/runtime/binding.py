@@ -1,16 +1,17 @@
 """Binds a well-formed command line straight to one command's signature, importing only that command."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loopx.errors import usage
 from loopx.runtime import catalog
+from loopx.runtime.context import Context
 from loopx.runtime.signature import REQUIRED, Parameter, parameters
 
 
 def _common(name: str, kind: type, help: str, *choices: str) -> Parameter:
-    return Parameter(name, kind, choices, 0, False, False if kind is bool else None, help, ())
+    return Parameter(name, kind, help, choices, False if kind is bool else None)
 
 
 FORMAT = _common("format", type(None), "Default: text on a terminal, else json.", "json", "text")
@@ -80,3 +81,13 @@ def _take(parameter: Parameter, attached: str | None, words: Iterator[str], valu
     else:
         raise usage(f"{parameter.flag} is given twice")
     return True
+
+
+def execute(ctx: Context | None, call: Call) -> Mapping[str, Any]:
+    """Run a call with its common options, and those of `ctx` where it gives none."""
+    arguments = dict(call.arguments)
+    FORMAT.convert(arguments.pop("format", None))
+    common = {option.name: arguments.pop(option.name) for option in COMMON if option.name in arguments}
+    ctx = ctx.derive(**common) if ctx else Context(**common)
+    result: Mapping[str, Any] = catalog.load(call.name)(ctx, **arguments)
+    return result

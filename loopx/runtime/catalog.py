@@ -25,7 +25,17 @@ def _group(group: str, module: str, *functions: str) -> dict[str, tuple[str, str
 COMMANDS = {
     **_group("", "commands.goal", "init"),
     **_group(
-        "goal", "commands.goal", "create", "set_", "list_", "show", "pause", "resume", "close", "reopen"
+        "goal",
+        "commands.goal",
+        "create",
+        "set_",
+        "list_",
+        "show",
+        "pause",
+        "resume",
+        "close",
+        "reopen",
+        "move",
     ),
     **_group("todo", "commands.todo", "add", "list_", "show", "update", "complete", "cancel", "reopen"),
     **_group("todo", "commands.backlog", "import_"),

@@ -1,69 +1,75 @@
 """Checks: commands that loopx runs itself, outside the lock, to prove that something is done."""
 
-from collections.abc import Callable
-from typing import Any
+import os
+from typing import TYPE_CHECKING
 
-from loopx.control_plane.model.records import PLAN, Goal, Todo
+from loopx.control_plane.model.records import Goal, Todo
 from loopx.control_plane.model.values import cut
 from loopx.control_plane.transitions import guard
 from loopx.errors import LoopxError
 from loopx.runtime.context import Context
 
-Check = dict[str, Any]
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import Check
+
 TAIL_CHARACTERS = 2000
 
 
-def run(command: str, root: str, goal: Goal) -> Check:
+class CheckFailed(LoopxError):
+    def __init__(self, check: "Check", hint: str = "Fix what it reports, then repeat the command.") -> None:
+        ended = "timed out" if check["exit_code"] is None else f"exited {check['exit_code']}"
+        message = f"the check `{cut(check['command'], 200)}` {ended}\n{check['output']}".strip()
+        super().__init__("validation_failed", message, hint)
+        self.check = check
+
+
+def run(command: str, root: str, goal: Goal) -> "Check":
     from loopx.system import process
 
+    if not os.path.isdir(root):
+        raise LoopxError(
+            "worktree_missing",
+            f"the check must run in {root}, where the work was done, and that folder is gone",
+            "Put the folder back; or settle the turn as cancelled, and begin another.",
+        )
     try:
-        exit_code, output, _ = process.shell(command, root, goal.check_timeout)
+        finished = process.shell(command, root, goal.check_timeout)
     except KeyboardInterrupt:
         raise LoopxError("cancelled", "the check was interrupted", "Repeat the command.") from None
-    if exit_code is None:
+    output = finished.output
+    if finished.exit_code is None:
         output += f"\n(stopped after {goal.check_timeout:g} seconds)"
     return {
         "command": command,
-        "passed": exit_code == 0,
-        "exit_code": exit_code,
+        "passed": finished.exit_code == 0,
+        "exit_code": finished.exit_code,
         "output": output[-TAIL_CHARACTERS:],
     }
 
 
-def require(
-    ctx: Context,
-    owner: Todo | Goal,
-    root: str,
-    *,
-    actor: str | None = None,
-    seen: Callable[[Check], object] = lambda check: None,
-) -> Check | None:
-    """Run a todo's or the goal's check, if it has one. A failure is recorded, then raised."""
-    if not owner.verify or ctx.dry_run:
+def require(ctx: Context, todo: Todo, root: str, *, actor: str | None = None) -> "Check | None":
+    """Run a todo's check, if it has one. A failure is recorded, then raised."""
+    if not todo.verify or ctx.dry_run:
         return None
-    if isinstance(owner, Todo) and owner.verify_by_agent and not ctx.runs_agents_checks:
+    with ctx.read() as tx:
+        goal, caller = tx.state.goal, tx.actor
+    if todo.verify_by_agent and not (caller.is_agent and caller.has_shell):
         raise LoopxError(
             "permission_denied",
-            f"an agent wrote the check of {owner.todo_id}, so it runs only from an agent's own shell",
-            "Report from a shell of your own, or settle as blocked and ask the owner.",
+            f"an agent wrote the check of {todo.todo_id}, so it runs only from an agent's own shell",
+            f"The owner can read it with `loopx todo show {todo.todo_id}`, and approve it with "
+            f"`loopx todo update {todo.todo_id} --verify COMMAND`. An agent can settle as blocked and ask.",
         )
-    check = run(owner.verify, root, ctx.peek())
-    seen(check)
+    check = run(todo.verify, root, goal)
     if check["passed"]:
         return check
-    subject = owner.todo_id if isinstance(owner, Todo) else None
     with ctx.write() as tx:
-        if tx.state.is_open(subject or PLAN):
-            guard.note_failed_check(tx.state, subject or PLAN, owner.verify, check["output"])
-        tx.commit("check.failed", subject, actor=actor, check=check)
-    ended = "timed out" if check["exit_code"] is None else f"exited {check['exit_code']}"
-    raise LoopxError(
-        "validation_failed",
-        f"the check `{cut(owner.verify, 200)}` {ended}\n{check['output']}".strip(),
-        "Fix what it reports, then repeat the command.",
-    )
+        if todo.todo_id in tx.state.todos:
+            guard.note_failed_check(tx.state, todo.todo_id, todo.verify, check["output"])
+        tx.commit("check.failed", todo.todo_id, actor=actor, check=check)
+    raise CheckFailed(check)
 
 
-def require_unchanged(before: Todo | Goal | None, now: Todo | Goal) -> None:
-    if now.verify and now.verify != (before and before.verify):
+def require_unchanged(checked: Todo | Goal | None, current: Todo | Goal) -> None:
+    if current.verify and current.verify != (checked.verify if checked else None):
         raise LoopxError("validation_failed", "the check was changed while it ran", "Repeat the command.")

@@ -1,34 +1,29 @@
 """Reads a command's parameters from its signature. The CLI, MCP and the reference all use this.
 
 A parameter is `Annotated[type, "help", *checks]`. Keyword-only ones are options, and a `Sequence`
-repeats. Values are converted and checked here, once, whichever way the command was called.
+repeats. Options that several commands share are a TypedDict, taken as `**options: Unpack[...]`.
+Values are converted, checked and masked here, once, whichever way the command was called.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
 from types import NoneType, UnionType
-from typing import (
-    Any,
-    Concatenate,
-    Literal,
-    NamedTuple,
-    ParamSpec,
-    TypeVar,
-    Union,
-    cast,
-    get_args,
-    get_origin,
-)
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar, Union, get_args, get_origin
+
+import orjson
 
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
 from loopx.runtime.context import Context
 
 Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
+Returned = TypeVar("Returned", bound=Mapping[str, object])
 REQUIRED = inspect.Parameter.empty
 MOST_ITEMS = 1000
+KIND_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+# Marks a todo, a check or the like. It is kept exactly as the owner gives it, secrets and all.
+OWNERS_OWN = object()
 
 
 class AtMost(NamedTuple):
@@ -40,16 +35,22 @@ class AtMost(NamedTuple):
 class Parameter(NamedTuple):
     name: str
     kind: type  # str, int, float or bool; NoneType if only `choices` will do
-    choices: Sequence[str]
-    repeats: int  # 0 for a single value
-    positional: bool
-    default: Any
     help: str
-    checks: Sequence[Callable[[Any], object]]
+    choices: Sequence[str] = ()
+    default: Any = None
+    repeats: int = 0  # 0 for a single value
+    positional: bool = False
+    checks: Sequence[Callable[[Any], object]] = ()
+    is_owners_own: bool = False
+    hint: Any = None  # the type as it was declared
 
     @property
     def flag(self) -> str:
         return self.name.upper() if self.positional else "--" + self.name.rstrip("_").replace("_", "-")
+
+    @property
+    def is_prose(self) -> bool:
+        return self.is_owners_own or any(isinstance(check, values.Text) for check in self.checks)
 
     def convert(self, value: Any) -> Any:
         if value is None and self.default is None:
@@ -63,6 +64,15 @@ class Parameter(NamedTuple):
                 raise LoopxError("limit_exceeded", f"given more than {self.repeats} times", "Give fewer.")
             return [self._convert_one(item) for item in value]
 
+    def stored(self, value: Any) -> Any:
+        """A converted value as a record holds it: `none` is None, and a time or a duration is seconds."""
+        if self.repeats:
+            return list(dict.fromkeys(value))
+        if value == "none" and value in self.choices:
+            return None
+        parsed = [result for check in self.checks if (result := check(value)) is not None]
+        return parsed[0] if parsed else value
+
     def _convert_one(self, value: Any) -> Any:
         if isinstance(value, str):
             word = values.unicode(value)[:40].lower().replace("_", "-")
@@ -72,10 +82,8 @@ class Parameter(NamedTuple):
             if self.kind in (int, float):
                 value = _number(value, self.kind)
         if value is None or type(value) not in (self.kind, int if self.kind is float else self.kind):
-            expected = [
-                {str: "text", int: "a whole number", float: "a number", bool: "true or false"}.get(self.kind)
-            ]
-            raise usage(f"expected {' or '.join(filter(None, [*expected, *self.choices]))}")
+            expected = filter(None, [KIND_NAMES.get(self.kind), *self.choices])
+            raise usage(f"expected {' or '.join(expected)}")
         for check in self.checks:
             check(value)
         return value
@@ -90,51 +98,76 @@ def _number(text: str, kind: type) -> object:
     return text
 
 
+def _parameter(name: str, annotation: Any, default: Any, *, positional: bool = False) -> Parameter:
+    hint, help, *extras = get_args(annotation)
+    item, repeats = hint, 0
+    if get_origin(hint) is Sequence:
+        item = get_args(hint)[0]
+        repeats = next((extra.items for extra in extras if isinstance(extra, AtMost)), MOST_ITEMS)
+    members = get_args(item) if get_origin(item) in (Union, UnionType) else (item,)
+    kind = next((member for member in members if member in KIND_NAMES), NoneType)
+    choices = [choice for member in members if get_origin(member) is Literal for choice in get_args(member)]
+    checks = [extra for extra in extras if callable(extra)]
+    return Parameter(
+        name, kind, help, choices, default, repeats, positional, checks, OWNERS_OWN in extras, hint
+    )
+
+
+@cache
+def options_in(group: type) -> dict[str, Parameter]:
+    """The options that a TypedDict declares. Each may be left out."""
+    found = {name: _parameter(name, annotation, None) for name, annotation in group.__annotations__.items()}
+    for name, option in found.items():
+        if option.repeats or option.kind is bool:
+            found[name] = option._replace(default=() if option.repeats else False)
+    return found
+
+
 @cache
 def parameters(function: Callable[..., Any]) -> list[Parameter]:
-    found = []
+    found: list[Parameter] = []
     for name, declared in list(inspect.signature(function).parameters.items())[1:]:
-        hint, help, *extras = get_args(declared.annotation)
-        repeats = 0
-        if get_origin(hint) is Sequence:
-            hint = get_args(hint)[0]
-            repeats = next((extra.items for extra in extras if isinstance(extra, AtMost)), MOST_ITEMS)
-        members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-        found.append(
-            Parameter(
-                name,
-                next((member for member in members if member in (str, int, float, bool)), NoneType),
-                [
-                    choice
-                    for member in members
-                    if get_origin(member) is Literal
-                    for choice in get_args(member)
-                ],
-                repeats,
-                declared.kind is not declared.KEYWORD_ONLY,
-                declared.default,
-                help,
-                [extra for extra in extras if callable(extra)],
-            )
-        )
+        if declared.kind is declared.VAR_KEYWORD:
+            found += options_in(get_args(declared.annotation)[0]).values()
+        else:
+            positional = declared.kind is not declared.KEYWORD_ONLY
+            found.append(_parameter(name, declared.annotation, declared.default, positional=positional))
     return found
+
+
+def stored_options(group: type, given: Mapping[str, object]) -> dict[str, Any]:
+    """The options of a group that were given, as records hold them."""
+    declared = options_in(group)
+    return {name: declared[name].stored(value) for name, value in given.items() if value not in (None, [])}
+
+
+def _accept(ctx: Context, parameter: Parameter, value: Any) -> Any:
+    value = parameter.convert(value)
+    if not (value and parameter.is_prose):
+        return value
+    from loopx.system import secrets
+
+    masked = [secrets.mask(item) for item in value] if parameter.repeats else secrets.mask(value)
+    return value if masked != value and parameter.is_owners_own and not ctx.actor().is_agent else masked
 
 
 def command(
     function: Callable[Concatenate[Context, Arguments], Returned],
 ) -> Callable[Concatenate[Context, Arguments], Returned]:
     """Check the arguments, then run the function in a context of its own."""
+    run: Callable[..., Mapping[str, object]] = function
 
     @wraps(function)
     def call(ctx: Context, /, *args: Any, **kwargs: Any) -> Any:
-        by_name = {parameter.name: parameter for parameter in parameters(call)}
-        checked = [parameter.convert(value) for parameter, value in zip(by_name.values(), args, strict=False)]
-        options = {
-            name: by_name[name].convert(value) if name in by_name else value for name, value in kwargs.items()
-        }
+        declared = {parameter.name: parameter for parameter in parameters(call)}
+        if unknown := kwargs.keys() - declared.keys():
+            raise TypeError(f"{function.__name__}() takes no argument {min(unknown)}")
         ctx = ctx.derive()
         with ctx.cleanup:
-            result = cast(Any, function)(ctx, *checked, *args[len(checked) :], **options)
-        return {**result, "dry_run": True} if ctx.dry_run else result
+            checked = [_accept(ctx, one, value) for one, value in zip(declared.values(), args, strict=False)]
+            options = {name: _accept(ctx, declared[name], value) for name, value in kwargs.items()}
+            result = run(ctx, *checked, *args[len(checked) :], **options)
+            # Through JSON, so that the result is what the command prints, and shares nothing with the state.
+            return orjson.loads(orjson.dumps({**result, "dry_run": True} if ctx.dry_run else result))
 
     return call

@@ -3,12 +3,18 @@
 import os
 import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from loopx.errors import LoopxError
 from loopx.store import files
 from loopx.system import disk
 
 NAME = ".loopx"
+
+
+class Found(NamedTuple):
+    project: str
+    state: str  # the directory that the project's `.loopx` is, or names
 
 
 def _upward(directory: str) -> Iterator[str]:
@@ -28,6 +34,8 @@ def _named_by(path: str, prefix: str = "") -> str:
 
 def worktree(directory: str) -> str | None:
     for top in _upward(directory):
+        if top.endswith((os.sep + NAME, os.path.join(os.sep + NAME, "goals"))):
+            continue  # a repository only so that `git clean` leaves it alone
         # Sandboxes and caches leave an empty `.git` about, which marks no repository.
         git = os.path.join(top, ".git")
         if os.path.getsize(git) if os.path.isfile(git) else os.path.lexists(os.path.join(git, "HEAD")):
@@ -46,12 +54,28 @@ def main_worktree(top: str) -> str:
 
 
 def in_main_worktree(directory: str) -> str:
-    top = worktree(directory)
-    return (
-        os.path.normpath(os.path.join(main_worktree(top), os.path.relpath(directory, top)))
-        if top
-        else directory
-    )
+    if (top := worktree(directory)) is None:
+        return directory
+    return os.path.normpath(os.path.join(main_worktree(top), os.path.relpath(directory, top)))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+
+
+def in_worktree_of(cwd: str, root: str) -> str:
+    """`root` as it is in the linked worktree that holds `cwd`; or else `root` itself."""
+    top = worktree(cwd)
+    if top is None or not is_within(inner := in_main_worktree(root), main := main_worktree(top)):
+        return root
+    return os.path.normpath(os.path.join(top, os.path.relpath(inner, main)))
+
+
+def is_in_project(cwd: str, root: str) -> bool:
+    """Whether `cwd` is at or below `root`, in any worktree of it, and in no repository of its own there."""
+    cwd, root = (os.path.realpath(in_main_worktree(path)) for path in (cwd, root))
+    top = worktree(cwd)
+    return is_within(cwd, root) and (top is None or is_within(root, top))
 
 
 def _projects(cwd: str) -> Iterator[str]:
@@ -66,16 +90,16 @@ def _projects(cwd: str) -> Iterator[str]:
             return
 
 
-def nearest(cwd: str) -> tuple[str, str] | None:
-    """The nearest project with a `.loopx`, and the state directory that it is or names."""
+def nearest(cwd: str) -> Found | None:
+    """The nearest project with a `.loopx`."""
     for project in _projects(cwd):
         path = os.path.join(project, NAME)
         if not os.path.exists(path) or (project != cwd and os.stat(project).st_mode & stat.S_ISVTX):
             continue  # anyone can leave state, with commands in it, in a shared folder such as /tmp
         if os.path.isfile(path):
-            return project, _named_by(path)
+            return Found(project, _named_by(path))
         if files.holds_state(path):
-            return project, path
+            return Found(project, path)
     return None
 
 
@@ -89,8 +113,8 @@ def for_new_state(cwd: str) -> str:
     """Where `init` puts the state: this project's own, never that of a project further up."""
     top = worktree(cwd)
     project, found = main_worktree(top) if top else cwd, nearest(cwd)
-    if found and (found[0] + os.sep).startswith((project + os.sep, (top or cwd) + os.sep)):
-        return found[1]
+    if found and (is_within(found.project, project) or is_within(found.project, top or cwd)):
+        return found.state
     path = os.path.join(project, NAME)
     if os.path.isdir(path) and set(os.listdir(path)) - files.FIRST_NAMES:
         raise files.foreign(path)

@@ -4,18 +4,16 @@ The project's git must also ignore that repository, or `git add -A` fails on it.
 only when it is excluded. Until then `.loopx/goals` is one, hidden by the `.gitignore` beside it.
 """
 
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
-from loopx.system import disk
+from loopx.errors import LoopxError
+from loopx.system import disk, git
 
 EXCLUDE_ENTRY = b".loopx/"
 SIGNATURE = b"# An empty repository, made by loopx so that `git clean` spares this folder.\n"
 # Bare, so that git refuses to clean from inside the folder too.
 CONFIG = SIGNATURE + b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n"
-OTHER_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 def protect(directory: str, *, is_new: bool) -> None:
@@ -35,20 +33,20 @@ def protect(directory: str, *, is_new: bool) -> None:
         _remove_repository(state)
 
 
-def _git(project: Path, *words: str) -> subprocess.CompletedProcess[bytes] | None:
-    """None where git is not installed."""
-    if not shutil.which("git"):
+def _git(project: Path, *words: str) -> str | None:
+    """None where git is not installed, or cannot answer."""
+    try:
+        # A monitor is a program that an agent could name.
+        return git.run(str(project), "-c", "core.fsmonitor=", *words, accept=(0, 1)).output
+    except LoopxError:
         return None
-    env = {name: value for name, value in os.environ.items() if name not in OTHER_REPOSITORY_VARIABLES}
-    command = ["git", "-c", "core.fsmonitor=", *words]  # a monitor is a program that an agent could name
-    return subprocess.run(command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True)
 
 
 def _is_tracked(state: Path, *, is_new: bool) -> bool:
     listing = _git(state.parent, "ls-files", "--", state.name)
-    if listing is None or listing.returncode:
+    if listing is None:
         return not is_new and (state.parent / ".git/index").exists()  # git cannot say, so it may be
-    return bool(listing.stdout)
+    return bool(listing)
 
 
 def _exclude(project: Path) -> bool:
@@ -57,9 +55,9 @@ def _exclude(project: Path) -> bool:
         path = project / ".git/info/exclude"
     else:  # a linked worktree, a submodule, or a folder below the top
         answer = _git(project, "rev-parse", "--git-path", "info/exclude")
-        if answer is None or answer.returncode:
+        if answer is None:
             return False
-        path = project / os.fsdecode(answer.stdout.rstrip(b"\r\n"))
+        path = project / answer.rstrip("\r\n")
     try:
         if not path.exists() or EXCLUDE_ENTRY not in path.read_bytes().splitlines():
             path.parent.mkdir(exist_ok=True)
@@ -68,8 +66,7 @@ def _exclude(project: Path) -> bool:
     except OSError:  # an agent's sandbox may not write under .git
         return False
     # A `!` line in the project's .gitignore overrules the entry.
-    check = _git(project, "check-ignore", "--quiet", ".loopx")
-    return check is None or check.returncode == 0
+    return _git(project, "check-ignore", ".loopx") != ""
 
 
 def _is_users_repository(folder: Path) -> bool:

@@ -31,7 +31,6 @@ class FileLedger(Ledger):
         self._checkpoint_stamp = self._stamp()
         self._segments: list[index.Segment] = []
         self._unindexed: dict[str, int] = {}
-        self._last_read: dict[int, Commit] = {}  # by offset; one commit can archive many records
         self._problems: list[str] = []
         header = None
         if use_checkpoint:
@@ -130,14 +129,15 @@ class FileLedger(Ledger):
                 offset = self._unindexed.get(key)
         if offset is None:
             return None
-        if offset not in self._last_read:
-            with self._open_journal() as file:
-                file.seek(offset)
-                fields = codec.unseal(file.readline())
-            if fields is None:
-                raise codec.damaged(self.path, f"the commit that holds {key} fails its checksum")
-            self._last_read = {offset: codec.upgraded(fields, self.path)}
-        return self._last_read[offset]
+        return self.recall(offset, lambda: self._commit_at(offset, key))
+
+    def _commit_at(self, offset: int, key: str) -> Commit:
+        with self._open_journal() as file:
+            file.seek(offset)
+            fields = codec.unseal(file.readline())
+        if fields is None:
+            raise codec.damaged(self.path, f"the commit that holds {key} fails its checksum")
+        return codec.upgraded(fields, self.path)
 
     def clock(self) -> float:
         return time.time()

@@ -124,6 +124,9 @@ class PostgresLedger(protocol.Ledger):
         revision = self._archiving_revision(key)
         if revision is None:
             return None
+        return self.recall(revision, lambda: self._commit_at(revision))
+
+    def _commit_at(self, revision: int) -> Commit:
         [(commit, _)] = self._lines(range(revision, revision + 1))
         return commit
 

@@ -1,7 +1,6 @@
 """What a store must do. It knows commits and tables, and nothing of what they mean."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -9,10 +8,25 @@ from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 from loopx.store.codec import FORMAT, Commit
 from loopx.store.snapshot import Snapshot
+from loopx.system import settings
+
+RECALLED_COMMITS = 16
 
 
 class Ledger(Snapshot):
     """One goal at one committed revision."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recalled: dict[int, Commit] = {}
+
+    def recall(self, position: int, read: Callable[[], Commit]) -> Commit:
+        """An old commit, read once for many look-ups. An import archives thousands of todos in one."""
+        commit = self._recalled.pop(position, None) or read()
+        self._recalled[position] = commit
+        if len(self._recalled) > RECALLED_COMMITS:
+            del self._recalled[next(iter(self._recalled))]
+        return commit
 
     def append(self, fields: Mapping[str, object]) -> None:
         """Make the next commit durable. At most once per opening, and only when opened to write."""
@@ -64,7 +78,7 @@ def format_of(snapshots: Iterable[Snapshot]) -> int:
 
 def lock_wait() -> float:
     with values.about("LOOPX_LOCK_TIMEOUT"):
-        return values.duration(os.environ.get("LOOPX_LOCK_TIMEOUT") or "10s")
+        return values.duration(settings.variable("LOOPX_LOCK_TIMEOUT") or "10s")
 
 
 def busy(goal_id: str) -> LoopxError:

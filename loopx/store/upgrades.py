@@ -6,6 +6,16 @@ from typing import Any
 
 def to_format_2(table: str, row: Any) -> Any:
     """A live or archived row as format 2 stores it. Rows are JSON, without the fields at their default."""
+    if table == "report":
+        return dict(zip(("at", "agent_id", "subject", "outcome", "evidence"), row, strict=True))
+    if table in ("guard", "past_episode"):
+        lists = {"attempts": ("outcome", "evidence"), "answers": ("question", "decision", "text")}
+        named = {
+            field: [dict(zip(keys, item, strict=True)) for item in row[field]]
+            for field, keys in lists.items()
+            if field in row
+        }
+        return {**row, **named}
     return row
 
 

@@ -165,7 +165,7 @@ def test_one_typed_error_from_a_real_process(world, line, status, code):
     process = world.popen(line, stderr=subprocess.PIPE)
     reply = world.collect(process)
     assert (reply.status, reply.code, world.files()) == (status, code, before)
-    assert [path.name for path in world.journal.parent.parent.iterdir() if path.is_dir()] == ["g"]
+    assert [path.name for path in world.journal.parent.parent.glob("[!.]*")] == ["g"]
 
 
 def test_input_past_a_limit_is_refused_under_a_memory_and_time_cap(world):

@@ -334,7 +334,8 @@ def test_an_agent_with_no_shell_cannot_use_a_check_as_one(world):
     confined = {**INSIDE_DRIVER, **ADAPTERS["claude"].environment}
     assert world.attempt("todo add X --verify 'touch ran'", **confined).code == "permission_denied"
     (world.project / "PLAN.md").write_text("- [ ] X verify: `touch ran`")
-    world("todo import PLAN.md", **confined)
+    assert world.attempt("todo import PLAN.md", **confined).code == "permission_denied"
+    world("todo import PLAN.md", **INSIDE_DRIVER)
     world.ask("--turn-instance-id T")
     assert world.attempt("settle --outcome done", **confined).code == "permission_denied"
     assert not (world.project / "ran").exists()

@@ -4,9 +4,10 @@ from contextlib import contextmanager, suppress
 from unittest import mock
 
 from loopx.commands import Context, LoopxError
-from loopx.control_plane.transitions.turns import Report
-from loopx.hosts.driver import driven_turn
-from loopx.runtime.effects import Effects, Usage
+from loopx.control_plane.model.outcomes import Report
+from loopx.control_plane.transitions.turns import Usage
+from loopx.hosts.driver import settlement
+from loopx.runtime.effects import Effects
 from tests.control_plane.settlement_oracle import (
     CLOSE,
     SPEND,
@@ -38,7 +39,7 @@ def drive(world, agent_id, outcome, evidence):
     ctx = context(world, agent_id=agent_id, via="driver")
     with ctx.read() as tx:
         turn = tx.state.turns.require("t1")
-    return driven_turn.settle(Effects(ctx, turn, Usage()), [Report(outcome, evidence)]).as_json()
+    return settlement.settle(Effects(ctx, turn, Usage()), [Report(outcome, evidence)]).as_json()
 
 
 @contextmanager

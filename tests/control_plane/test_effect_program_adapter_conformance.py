@@ -13,9 +13,11 @@ from loopx.control_plane.effect_program import (
     SettlementReceipt,
     SettlementResult,
 )
+from loopx.control_plane.transitions.turns import Usage
 from loopx.errors import LoopxError
-from loopx.runtime.context import Transaction
-from tests.control_plane.settlement_adapters import ADAPTERS, Commands, Driver, fault, journal
+from loopx.runtime.settling import carry_out
+from loopx.runtime.transaction import Transaction
+from tests.control_plane.settlement_adapters import ADAPTERS, Commands, Driver, context, fault, journal
 from tests.control_plane.settlement_oracle import (
     CLOSE,
     SPEND,
@@ -77,13 +79,13 @@ def reorder_steps(patch):
 
 
 def drift_the_effect_id(patch):
-    step = SettlementPlan.step
+    receipt_of = SettlementPlan._receipt_of
 
-    def drifting(plan, kind, effect):
-        other = plan._replace(identity=plan.identity._replace(turn_instance_id="t2"))
-        return step(other if kind == WRITE else plan, kind, effect)
+    def drifting(plan, step):
+        receipt = receipt_of(plan, step)
+        return receipt._replace(effect_id="g:alice:work:t2") if step.kind == WRITE else receipt
 
-    patch(SettlementPlan, "step", drifting)
+    patch(SettlementPlan, "_receipt_of", drifting)
 
 
 def repeat_side_effects(patch):
@@ -129,6 +131,11 @@ def test_the_oracle_catches_a_mutant_that_goes_on_after_a_failure(world, monkeyp
     adapter = Commands(world)
     monkeypatch.setattr(SettlementResult, "bind", heedless)
     with fault(world, "quota_spend", "refuses"):
+        assert CLOSE not in steps(
+            adapter.trace().added
+        )  # the plan's precondition is a second line of defence
+    monkeypatch.setattr(SettlementPlan, "_require_precondition", lambda plan, step: None)
+    with fault(world, "quota_spend", "refuses"):
         assert "short circuit" in broken_laws(adapter.trace())
 
 
@@ -165,7 +172,8 @@ def test_a_plan_chains_its_steps_and_keeps_kinds_of_failure_apart():
     def refuse(code):
         raise LoopxError(code, "no", "ask")
 
-    plan = SettlementPlan.of(SettlementIdentity("g", "a", "w", "t"), "agent", Commands.plan)
+    stored = [SettlementReceipt(step, "g:a:w:t") for step in Commands.plan]
+    plan = SettlementPlan.of(SettlementIdentity("g", "a", "w", "t"), "agent", Commands.plan, lambda: stored)
     assert [step.precondition for step in plan.steps] == [None, VALIDATE, WRITE, SPEND]
     assert len({step.idempotency_key for step in plan.steps}) == 4
     assert all(step.idempotency_key.startswith("g:a:w:t") for step in plan.steps)
@@ -175,6 +183,21 @@ def test_a_plan_chains_its_steps_and_keeps_kinds_of_failure_apart():
     assert len({*kinds, *own}) == 8
     with pytest.raises(ZeroDivisionError):  # a bug is not a refusal
         plan.step(WRITE, lambda n: 1 / n)(0)
+
+
+def test_a_step_that_stores_nothing_earns_no_receipt():
+    plan = SettlementPlan.of(SettlementIdentity("g", "a", "w", "t"), "agent", [VALIDATE], list)
+    result = plan.step(VALIDATE, lambda _: "looks fine")(None)
+    assert (result.receipts, result.failure.code) == ((), "receipt_missing")
+
+
+@pytest.mark.parametrize("line", ["status", "refresh-state --outcome done"])
+def test_a_closeout_alone_cannot_close_a_goal_whose_turn_is_not_spent(world, line):
+    world.add("Work")
+    world.begin("--turn-instance-id t1")
+    world(line)
+    result = carry_out(context(world), "t1", None, Usage(), [CLOSE])
+    assert (result["failure"]["step_kind"], result["goal_status"]) == (CLOSE, "active")
 
 
 @pytest.mark.parametrize(

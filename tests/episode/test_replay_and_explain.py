@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from loopx.control_plane.interpreters import decision as interpreters
-from loopx.control_plane.model.verdict import TABLE
+from loopx.control_plane.model.reasons import TABLE
 from loopx.store import codec
 
 LAYERS = ["lifecycle", "recovery", "quota", "work_lane", "capability_gate", "episode_guard"]
@@ -16,6 +16,7 @@ RARE_SITUATIONS = [
     *("monitor add CI", BEGIN, "monitor poll monitor-1 --result red", BEGIN, "monitor remove monitor-1"),
     *("todo add A --todo-id a", "todo add B --after a", "todo cancel a", f"{BEGIN} --todo-id a"),
     *(BEGIN, BEGIN, "settle --outcome done --next-todo C"),
+    *("todo complete todo-1", "todo complete todo-2", f"{BEGIN} --close-when-finished"),
 ]
 
 

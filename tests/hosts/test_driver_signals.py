@@ -75,7 +75,7 @@ def test_an_interrupt_keeps_a_report_that_was_made(world, start):
         pytest.param("true", "true", f"{HOLD}; {DONE}", 1, 1, id="before the orphan's report"),
         pytest.param("true", "true", f"loopx refresh-state --outcome done; {HOLD}", 1, 1, id="before spend"),
         pytest.param("true", "true", f"{DONE}; {HOLD}", 1, 1, id="after the spend"),
-        pytest.param(f"test -f started && {{ {HOLD}; }}", "true", "true", 2, 2, id="in the driver's check"),
+        pytest.param(f"test -f started && {{ {HOLD}; }}", "true", "true", 1, 1, id="in the driver's check"),
         pytest.param("true", HOLD, DONE, 1, 1, id="in the goal's check"),
     ],
 )

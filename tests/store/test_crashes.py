@@ -32,6 +32,7 @@ MUTATING = {
     "goal resume": "",
     "goal close": "",
     "goal reopen": "",
+    "goal move": "",
     "todo add": "New",
     "todo import": "PLAN.md",
     "todo update": "free --priority P1",

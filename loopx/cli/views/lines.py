@@ -2,13 +2,16 @@
 
 from rich.text import Text
 
+from loopx.control_plane.model.outcomes import OUTCOMES
 from loopx.control_plane.model.values import inert
 
 Part = str | tuple[str, str]  # text, or text and its style
-STYLES = {
-    **dict.fromkeys(("run", "done", "progress", "passed", "active", "eligible", "approved"), "green"),
-    **dict.fromkeys(("gate", "blocked", "operator_gate", "throttled", "paused", "repair"), "yellow"),
-    **dict.fromkeys(("no-progress", "abandoned", "failed", "rejected", "check-failed"), "red"),
+TONES = {"good": "green", "waiting": "yellow", "bad": "red", "neutral": ""}
+STYLES: dict[str, str] = {
+    **{str(outcome): TONES[row.tone] for outcome, row in OUTCOMES.items()},
+    **dict.fromkeys(("run", "passed", "active", "eligible", "approved"), "green"),
+    **dict.fromkeys(("gate", "operator_gate", "throttled", "paused", "repair"), "yellow"),
+    **dict.fromkeys(("failed", "rejected", "check-failed", "stalled"), "red"),
 }
 
 

@@ -1,7 +1,7 @@
 """Results as text. A few commands have a layout of their own; the rest are shown field by field."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rich.text import Text
@@ -10,13 +10,13 @@ from loopx.cli.views.lines import command, field, flat, line, one_line, word
 from loopx.cli.views.status_screen import screen
 from loopx.control_plane.model.values import cut
 
-Result = dict[str, Any]
+Result = Mapping[str, Any]
 Lines = Iterator[Text]
 NOT_FIELDS = ("ok", "error", "next_effect", "ordered_steps", "dry_run")
 
 
 def lines(name: str, result: Result, width: int) -> list[Text]:
-    shown = [line(("Dry run: nothing was changed.", "yellow"))] * bool(result.get("dry_run"))
+    shown = [line(("Dry run: nothing was changed.", "yellow"))] if result.get("dry_run") else []
     if set(result) != {"ok", "error"}:
         shown += (_settlement if "spent_slots" in result else LAYOUTS.get(name, _fields))(result, width)
     if error := result.get("error"):
@@ -28,7 +28,7 @@ def lines(name: str, result: Result, width: int) -> list[Text]:
     if steps := result.get("next_effect", {}).get("ordered_steps"):
         shown.append(line(("Next:", "dim")))
         for step in steps:
-            needs = "".join(f" {flag}" + " …" * (flag != "--approve") for flag in step["needs"])
+            needs = "".join(f" {flag}" if flag == "--approve" else f" {flag} …" for flag in step["needs"])
             shown.append(command(step["command"] + needs) if step["command"] else line("  (do the work)"))
     return shown
 
@@ -36,15 +36,9 @@ def lines(name: str, result: Result, width: int) -> list[Text]:
 def _scalar(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_scalar, value))
-    return (
-        value
-        if isinstance(value, str)
-        else "yes"
-        if value is True
-        else "no"
-        if value is False
-        else json.dumps(value)
-    )
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _fields(result: Result, width: int, indent: int = 0) -> Lines:
@@ -105,7 +99,7 @@ def _packet(packet: Result, width: int) -> Lines:
 
 def _settlement(result: Result, width: int) -> Lines:
     if result["outcome"]:
-        again = " (already settled; nothing was repeated)" * result["replayed"]
+        again = " (already settled; nothing was repeated)" if result["replayed"] else ""
         yield line(
             word(result["outcome"]),
             f": {result['turn_instance_id']}, slots spent: {result['spent_slots']}{again}",
@@ -129,14 +123,20 @@ def _todos(result: Result, width: int) -> Lines:
         box = {"open": "[ ]", "done": "[x]", "cancelled": "[-]"}[todo["status"]]
         depth, holder = todo.get("depth", 0), todo["held_by"] or todo["claimed_by"]
         branch = "  " * min(depth - 1, 10) + "└ " if depth else ""
-        notes = f"  @{holder}" * bool(holder) + f"  after {', '.join(todo['after'])}" * bool(todo["after"])
+        notes = f"  @{holder}" if holder else ""
+        if todo["after"]:
+            notes += f"  after {', '.join(todo['after'])}"
         label = (f"{todo['todo_id']:<{id_width}} ", "bold")
         yield one_line(
             width, f"{box} ", (f"{todo['priority']} ", "dim"), label, branch, todo["text"], (notes, "dim")
         )
     end = result["offset"] + len(todos)
-    more = f"; for more, add --offset {end}" * (end < result["total"])
+    more = f"; for more, add --offset {end}" if end < result["total"] else ""
     yield line((f"{len(todos)} of {result['total']:,} todos{more}", "dim"))
+
+
+def _older(page: Result) -> str:
+    return f"; for older ones, add --before {page['next_before']}" if page["next_before"] else ""
 
 
 def _history(result: Result, width: int) -> Lines:
@@ -147,11 +147,11 @@ def _history(result: Result, width: int) -> Lines:
             (f"{event['at'][5:16].replace('T', ' ')} ", "dim"),
             f"{cut(event['actor'], 14):<8} ",
             (f"{event['event']:<15} ", "bold"),
-            f"{event['subject']} " * bool(event["subject"]),
+            f"{event['subject']} " if event["subject"] else "",
             word(f"{event['outcome']} " if "outcome" in event else ""),
             said,
         )
-    more = f"; for older ones, add --before {result['next_before']}" * bool(result["next_before"])
+    more = _older(result)
     yield line((f"{len(result['events'])} events, times in UTC{more}", "dim"))
 
 
@@ -168,7 +168,7 @@ def _evidence(result: Result, width: int) -> Lines:
             "receipts": [receipt["step_kind"] for receipt in entry.get("receipts", ())],
         }
         yield from _fields(shown, width, 2)
-    more = f"; for older ones, add --before {result['next_before']}" * bool(result["next_before"])
+    more = _older(result)
     yield line((f"{len(result['evidence'])} shown{more}", "dim"))
 
 

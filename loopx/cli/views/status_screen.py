@@ -1,17 +1,21 @@
 """`status` as one screen: first what needs the owner, then where each goal stands."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 from rich.cells import chop_cells
 from rich.text import Text
 
 from loopx.cli.views.lines import Part, command, flat, line, one_line, word
 from loopx.control_plane.model.values import DAY, HOUR, MINUTE, inert, instant
+from loopx.runtime.results import GoalStatusView as Goal
 
-Goal = dict[str, Any]
 Row = tuple[str, list[Part]]
-BUDGETS = (("Turns", "turns", "{:,}"), ("Cost", "cost_usd", "${:,.2f}"), ("Tokens", "tokens", "{:,}"))
+BUDGETS: tuple[tuple[str, Literal["turns", "cost_usd", "tokens"], str], ...] = (
+    ("Turns", "turns", "{:,}"),
+    ("Cost", "cost_usd", "${:,.2f}"),
+    ("Tokens", "tokens", "{:,}"),
+)
 BAR_CELLS = 20
 MOST_GOALS = 15
 MOST_NEEDS = 5
@@ -19,8 +23,8 @@ MOST_NEEDS = 5
 SPARKS = {"d": ("█", "green"), "p": ("▆", "green"), "b": ("▄", "yellow"), "s": ("▁", "red")}
 
 
-def screen(result: dict[str, Any], width: int) -> Iterator[Text]:
-    goals = result["goals"]
+def screen(result: Mapping[str, Any], width: int) -> Iterator[Text]:
+    goals: list[Goal] = result["goals"]
     yield from _needs(goals, width)
     if len(goals) == 1:
         yield from _one_goal(goals[0], width)
@@ -50,11 +54,13 @@ def _needs(goals: list[Goal], width: int) -> Iterator[Text]:
     yield line((f"Needs you ({total})", "bold yellow"))
     needs = [(goal["goal_id"], need) for goal in goals for need in goal["needs_owner"]][:MOST_NEEDS]
     for name, need in needs:
-        first, *rest = chop_cells(inert(flat(f"{name}: " * (len(goals) > 1) + need["text"])), width - 2)
+        text = f"{name}: {need['text']}" if len(goals) > 1 else need["text"]
+        first, *rest = chop_cells(inert(flat(text)), width - 2)
         yield line("  ", first)
         if rest:
             yield one_line(width, "  ", *rest)
-        yield command(need["command"], 4)
+        if need["command"]:
+            yield command(need["command"], 4)
     if total > len(needs):
         yield line((f"  and {total - len(needs)} more: loopx gate list", "dim"))
     yield line()
@@ -104,8 +110,21 @@ def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
     if goal["latest_turns"]:
         yield "Recent", [*_sparkline(goal["recent_outcomes"]), ("  (tall: done, flat: a stall)", "dim")]
     for turn in goal["latest_turns"]:
-        when, outcome = (f"{_relative(turn['at'], now):<9}", "dim"), word(f"{turn['outcome']:<11} ")
-        yield "", [when, outcome, f"{turn['subject']}  {turn['evidence']}"]
+        outcome = (
+            "stalled" if turn["stalled"] and turn["outcome"] in ("done", "progress") else turn["outcome"]
+        )
+        yield (
+            "",
+            [
+                (f"{_relative(turn['at'], now):<9}", "dim"),
+                word(f"{outcome:<11} "),
+                f"{turn['subject']}  {turn['evidence']}",
+            ],
+        )
+    for text in goal["news"]:
+        yield "News", [text]
+    if goal["news"]:
+        yield "", [(f"`loopx notify` shows all {goal['news_total']} whole, and clears them", "dim")]
     for signal in goal["signals"]:
         yield "Loop", [(f"{signal['subject']}: ", "red"), signal["message"]]
 
@@ -128,6 +147,8 @@ def _headline(goal: Goal) -> tuple[str, str]:
         return "closed", "green"
     if goal["state"] in ("paused", "throttled"):
         return goal["state"], "yellow"
+    if not goal["holders"] and any(need["kind"] == "stopped" for need in goal["needs_owner"]):
+        return "needs you", "yellow"
     if goal["holders"] or goal["should_run"]:
         return "working" if goal["holders"] else "ready", "green"
     return ("needs you", "yellow") if goal["needs_owner"] else ("waiting", "blue")
@@ -145,8 +166,7 @@ def _sparkline(outcomes: str) -> list[Part]:
 
 def _relative(moment: str, now: float) -> str:
     seconds = instant(moment) - now
-    size, unit = next(
-        (s, u) for s, u in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (1, "s")) if abs(seconds) >= s or s == 1
-    )
+    units = ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"))
+    size, unit = next(((size, unit) for size, unit in units if abs(seconds) >= size), (1, "s"))
     span = f"{int(abs(seconds) // size)}{unit}"
     return f"in {span}" if seconds > 0 else f"{span} ago"

@@ -1,53 +1,57 @@
-"""What surrounds a decision: clearing expired turns out of its way, and remembering who asked."""
+"""What surrounds a decision: expired turns in its way, and remembering who asked."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from loopx.control_plane.interpreters.decision import decide
-from loopx.control_plane.interpreters.derived_gates import open_gates
+from loopx.control_plane.interpreters.decision import Decision, decide
 from loopx.control_plane.interpreters.situation import ABSENT_AFTER, Situation
-from loopx.control_plane.model.records import Gate, Turn
+from loopx.control_plane.model.records import Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import fingerprint
 from loopx.control_plane.model.verdict import Request, Verdict
 from loopx.control_plane.transitions import turns
+from loopx.control_plane.transitions.subjects.kinds import is_open
 
 MANY_AGENTS = 200
 
 
-def admit(state: State, request: Request, now: float) -> tuple[Situation, Verdict, list[Turn]]:
-    """Decide, finishing any expired turn that beginning would displace. Returns those turns too."""
-    finished: list[Turn] = []
+class Admission(NamedTuple):
+    situation: Situation  # as it will be once the displaced turns are finished
+    decision: Decision
+    displaced: list[Turn]
+
+
+def admit(state: State, request: Request, now: float, *, judge_all: bool = False) -> Admission:
+    """Decide as if every expired turn that beginning would displace were finished. It changes nothing."""
+    displaced: list[Turn] = []
     while True:
         situation = Situation(state, request, now)
-        verdict, own = decide(situation), state.turn_of(request.agent_id or "")
-        displaced = []
-        if own is None and verdict.should_run and verdict.subject:
-            displaced = turns.retake(state, verdict.subject, turns.scopes_of(state, verdict.subject), now)
-            displaced += [turns.finish_for(state, turn, now) for turn in _forgotten(state, now)]
-        elif own and verdict.code in ("turn_in_progress", "settlement_unfinished"):
-            names_it = request.turn_instance_id == own.turn_instance_id
-            only_reads = request.turn_instance_id is None
-            if state.expiry(own) <= now and not (names_it or (only_reads and own.steps)):
-                displaced = [turns.finish_for(state, own, now)]
-        if not displaced:
-            return situation, verdict, finished
-        finished += displaced
+        decision = decide(situation, judge_all=judge_all)
+        in_the_way = _in_the_way(situation, decision.verdict)
+        if not in_the_way:
+            return Admission(situation, decision, displaced)
+        displaced += in_the_way
+        state = state.copy()
+        for turn in in_the_way:
+            turns.finish_for(state, turn, now)
+
+
+def _in_the_way(situation: Situation, verdict: Verdict) -> list[Turn]:
+    state, request, now = situation.state, situation.request, situation.now
+    own = state.turn_of(request.agent_id)
+    if own is None and verdict.should_run and verdict.subject:
+        taken = turns.displaced_by(state, verdict.subject, turns.scopes_of(state, verdict.subject), now)
+        return taken + [turn for turn in _forgotten(state, now) if turn not in taken]
+    if own and verdict.row.program in ("resume_turn", "spend") and state.expiry(own) <= now:
+        names_it = request.turn_instance_id == own.turn_instance_id
+        will_spend_it = request.turn_instance_id is None and own.is_written_back
+        return [] if names_it or will_spend_it else [own]
+    return []
 
 
 def _forgotten(state: State, now: float) -> list[Turn]:
     """Long-expired turns that nobody will ever retake, because their work is closed."""
     overdue = (turn for turn in state.turns.values() if state.expiry(turn) + ABSENT_AFTER <= now)
-    return [turn for turn in overdue if not state.is_open(turn.subject)]
-
-
-def foreseen_gates(state: State, now: float, capabilities: Sequence[str] = ()) -> dict[str, Gate]:
-    """The open gates, and those that a read foresees once expired turns are finished; which this does."""
-    found = open_gates(state, now, capabilities)
-    if expired := [turn for turn in state.turns.values() if not turn.steps and state.expiry(turn) <= now]:
-        for turn in expired:
-            turns.finish_for(state, turn, now)
-        found |= open_gates(state, now, capabilities)
-    return found
+    return [turn for turn in overdue if not is_open(state, turn.subject)]
 
 
 def note_decision(state: State, agent_id: str, verdict: Verdict, now: float) -> bool:
@@ -64,5 +68,5 @@ def note_decision(state: State, agent_id: str, verdict: Verdict, now: float) -> 
         for name, other in list(state.agents.items()):
             if other.seen_at < now - ABSENT_AFTER and not (other.applied_rrule or state.turn_of(name)):
                 del state.agents[name]
-    state.set_agent(agent_id, seen_at=now, refusal=refusal)
+    state.agents[agent_id] = agent._replace(seen_at=now, refusal=refusal)
     return True

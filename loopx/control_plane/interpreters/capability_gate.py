@@ -16,9 +16,9 @@ def capability_gate(situation: Situation, verdict: Verdict) -> Verdict:
         return verdict
     if owner_held := sorted(OWNER_CAPABILITIES.intersection(missing)):
         question = f"{name} needs {' and '.join(owner_held)}, which only the owner can give. Grant it?"
-        return situation.ask_owner("capability", name, question)._replace(concerns=missing)
+        return situation.ask_owner("capability", name, question)._replace(missing=missing)
     lacks = f"{name} needs {', '.join(missing)}"
     if situation.state.guard(name).failed_repairs >= REPAIR_ATTEMPTS:
         question = f"{lacks}, and {REPAIR_ATTEMPTS} repairs failed. Is it available now?"
-        return situation.ask_owner("repair_failed", name, question)._replace(concerns=missing)
-    return Verdict("capability_missing", lacks, name, concerns=missing)
+        return situation.ask_owner("repair_failed", name, question)._replace(missing=missing)
+    return Verdict("capability_missing", lacks, name, missing=missing)

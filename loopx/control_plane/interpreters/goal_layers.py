@@ -5,7 +5,9 @@ from loopx.control_plane.interpreters.work_lane import wide_gates
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.model.values import iso
 from loopx.control_plane.model.verdict import Verdict
+from loopx.control_plane.transitions import goals
 from loopx.control_plane.transitions import quota as ledger
+from loopx.control_plane.transitions.subjects.kinds import is_open
 
 
 def lifecycle(situation: Situation) -> Verdict | None:
@@ -21,27 +23,36 @@ def recovery(situation: Situation) -> Verdict | None:
     state, request = situation.state, situation.request
     if request.settled:
         return Verdict("turn_settled", f"turn {request.turn_instance_id} is already settled")
-    turn = state.turn_of(request.agent_id or "")
+    turn = state.turn_of(request.agent_id)
     if turn is None:
-        return None
+        return _closing(situation)
     name = turn.turn_instance_id
-    if turn.steps:
+    if turn.is_written_back:
         return Verdict("settlement_unfinished", f"turn {name} is written back but not spent", turn.subject)
     if why := _why_not_go_on(situation, turn):
         return Verdict(
-            "turn_in_progress", f"turn {name} can only be settled: {why}", turn.subject, concerns=[why]
+            "turn_in_progress", f"turn {name} can only be settled: {why}", turn.subject, can_only_settle=True
         )
     if name == request.turn_instance_id:
-        return Verdict(turn.reason_code, turn.reason, turn.subject, concerns=turn.concerns)
+        return Verdict(turn.reason_code, turn.reason, turn.subject, missing=turn.missing, stuck=turn.stuck)
     return Verdict(
         "turn_in_progress", f"this agent's turn {name} is still open", turn.subject, state.expiry(turn)
     )
 
 
+def _closing(situation: Situation) -> Verdict | None:
+    state = situation.state
+    if not (situation.request.closes_goal and goals.owes_check(state)):
+        return None
+    if any(state.expiry(turn) > situation.now for turn in state.turns.values()):
+        return None  # it may yet add work
+    return Verdict("goal_check_owed", "the plan is finished, and the goal's check is owed")
+
+
 def _why_not_go_on(situation: Situation, turn: Turn) -> str | None:
     if situation.state.expiry(turn) <= situation.now:
         return "its lease has expired"
-    if not situation.state.is_open(turn.subject):
+    if not is_open(situation.state, turn.subject):
         return f"{turn.subject} is closed"
     gated = turn.subject in situation.gates_by_subject
     if gated or (turn.reason_code != "inbox_message" and any(wide_gates(situation))):

@@ -1,24 +1,17 @@
 """A decision's whole input, with the look-ups that several layers share."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
-from operator import attrgetter
 
 from loopx.control_plane.model.records import ASSUMED_CAPABILITIES, Gate, Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import DAY, fingerprint
 from loopx.control_plane.model.verdict import Request, Verdict
+from loopx.control_plane.model.vocabulary import GateCause
+from loopx.control_plane.transitions.leases import ScopeTree
 
 ABSENT_AFTER = DAY
-_NO_BEARING = (
-    "priority",
-    "serial",
-    "todo_id",
-    "text",
-    "after",
-    "verify",
-)  # on the row that a ready todo gets
-_BOUNDS = attrgetter(*(field for field in Todo._fields if field not in _NO_BEARING))
+LONG_WAIT = DAY
 
 
 class Situation:
@@ -37,20 +30,46 @@ class Situation:
     def open_ids(self) -> set[str]:
         return set(self.state.todos)
 
+    @cached_property
+    def held_scopes(self) -> ScopeTree:
+        return ScopeTree(self.state.leases.values())
+
     def is_ready(self, todo: Todo) -> bool:
-        """A todo behind an open one needs no verdict: some prerequisite's speaks for it."""
-        return bool(todo.cancelled_after) or self.open_ids.isdisjoint(todo.after)
+        """A todo behind an open one needs no verdict: the one that it waits for gets one."""
+        return not todo.after or bool(todo.cancelled_after) or self.open_ids.isdisjoint(todo.after)
+
+    def ready_todos(self) -> Iterator[Todo]:
+        """Best first."""
+        return filter(self.is_ready, sorted(self.state.todos.values()))
+
+    def alike(self, todos: Iterable[Todo]) -> Iterator[tuple[Hashable, Todo]]:
+        """Each todo with a key. Ready todos with equal keys get the same verdict, but for their names."""
+        state, now = self.state, self.now
+        singled_out = {*self.gates_by_subject, *state.leases, *state.guards, self.request.todo_id}
+        scopes_matter = bool(self.held_scopes.here_or_below)
+        for todo in todos:
+            if todo.todo_id in singled_out or todo.cancelled_after or (scopes_matter and todo.write_scopes):
+                yield todo.todo_id, todo
+                continue
+            key = (
+                todo.added_by,
+                todo.claimed_by,
+                tuple(todo.excluded_agents),
+                tuple(todo.required_capabilities),
+                tuple(todo.target_capabilities),
+                tuple(todo.granted_capabilities),
+                todo.not_before and max(todo.not_before, now - ABSENT_AFTER),
+                (todo.claimed_at or todo.created_at) + ABSENT_AFTER <= now,
+            )
+            yield key, todo
 
     def todos_to_judge(self) -> Iterator[Todo]:
-        """The ready todos, best first. Of a run that are bound alike, the first speaks for all."""
-        state, last = self.state, None
-        singled_out = {*self.gates_by_subject, *state.leases, *state.guards, self.request.todo_id}
-        for todo in sorted(state.todos.values()):
-            if not todo.after or self.is_ready(todo):
-                bounds = None if todo.cancelled_after or todo.todo_id in singled_out else _BOUNDS(todo)
-                if bounds is None or bounds != last:
-                    yield todo
-                last = bounds
+        """Skip a todo with the same constraints as an earlier one: its verdict would be the same."""
+        seen = set()
+        for key, todo in self.alike(self.ready_todos()):
+            if key not in seen:
+                seen.add(key)
+                yield todo
 
     def missing(self, todo: Todo) -> list[str]:
         given = (*todo.target_capabilities, *todo.granted_capabilities)
@@ -68,9 +87,17 @@ class Situation:
             ]
         return max(todo.claimed_at or todo.created_at, todo.not_before or 0, *seen) + ABSENT_AFTER
 
-    def ask_owner(self, cause: str, subject: str, question: str) -> Verdict:
+    def gate(self, cause: GateCause, subject: str, question: str) -> Gate:
         """A gate of loopx's own. It follows from the state, so even a bare read can name it."""
         gate_id = f"{cause}-{fingerprint(subject, self.state.guard(subject).approvals)[:10]}"
-        return Verdict(
-            "owner_needed", question, subject, gate=Gate(gate_id, question, [subject], cause=cause)
-        )
+        return Gate(gate_id, question, [subject], cause=cause)
+
+    def ask_owner(self, cause: GateCause, subject: str, question: str) -> Verdict:
+        return Verdict("owner_needed", question, subject, gate=self.gate(cause, subject, question))
+
+    def wait(self, subject: str, until: float, reason: str, *, is_owners: bool = False) -> Verdict:
+        """A wait for a time. The owner is offered to end a long one, unless they set it."""
+        is_long = not is_owners and until > self.now + LONG_WAIT
+        question = f"{reason}. End the wait (approve), or drop the work (reject)?"
+        gate = self.gate("long_wait", subject, question) if is_long else None
+        return Verdict("work_waiting", reason, subject, until, gate)

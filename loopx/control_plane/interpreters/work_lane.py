@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.interpreters.situation import LONG_WAIT, Situation
 from loopx.control_plane.model.records import MESSAGE, MONITOR, PLAN, Gate, Monitor, Todo
-from loopx.control_plane.model.values import iso
+from loopx.control_plane.model.values import cut, iso
 from loopx.control_plane.model.verdict import Verdict
-from loopx.control_plane.transitions import leases
+from loopx.control_plane.transitions import goals, leases
 
 
 def work_lane(situation: Situation, todos: Iterable[Todo] | None = None) -> Iterator[Verdict]:
@@ -34,7 +34,17 @@ def work_lane(situation: Situation, todos: Iterable[Todo] | None = None) -> Iter
         for gate in state.gates.values():
             yield Verdict("owner_needed", gate.question, gate=gate)
         if not (state.messages or state.gates or any(not m.watch_only for m in by_due_time)):
-            yield held(situation, PLAN) or Verdict("plan_empty", "there is no open work", PLAN)
+            yield held(situation, PLAN) or _propose_planning(situation)
+
+
+def _propose_planning(situation: Situation) -> Verdict:
+    state = situation.state
+    running = [state.expiry(turn) for turn in state.turns.values() if state.expiry(turn) > situation.now]
+    if running and situation.request.closes_goal:
+        return Verdict("work_waiting", "the last turns are ending", PLAN, min(running))
+    if check := goals.failed_check(state):
+        return Verdict("plan_empty", f"the goal's check `{cut(check.command, 200)}` fails", PLAN)
+    return Verdict("plan_empty", "there is no open work", PLAN)
 
 
 def wide_gates(situation: Situation) -> Iterator[Gate]:
@@ -52,15 +62,13 @@ def held(situation: Situation, subject: str, scopes: Sequence[str] = ()) -> Verd
     if gate := situation.gates_by_subject.get(subject):
         return Verdict("owner_needed", gate.question, subject, gate=gate)
     agent_id = situation.request.agent_id
-    for lease in leases.in_the_way(situation.state, subject, scopes):
+    for lease in leases.in_the_way(situation.state, subject, scopes, situation.held_scopes):
         # An agent may begin a turn under a task lease of its own.
         passable = lease.turn_instance_id is None and agent_id in (None, lease.agent_id)
         if lease.expires_at > situation.now and not passable:
-            what = (
-                subject
-                if lease.subject == subject
-                else f"{lease.subject}, which writes where {subject} does,"
-            )
+            what = lease.subject
+            if what != subject:
+                what += f", which writes where {subject} does,"
             reason = f"{what} is held by {lease.agent_id} until {iso(lease.expires_at)}"
             return Verdict("work_waiting", reason, subject, lease.expires_at)
     return None
@@ -75,20 +83,25 @@ def propose_todo(situation: Situation, todo: Todo) -> Verdict:
     if waits_for := [other for other in todo.after if other in situation.open_ids]:
         return Verdict("work_waiting", f"{name} waits for {', '.join(waits_for[:5])}", name)
     if todo.not_before and todo.not_before > situation.now:
-        return Verdict("work_waiting", f"{name} waits until {iso(todo.not_before)}", name, todo.not_before)
+        reason = f"{name} waits until {iso(todo.not_before)}"
+        return situation.wait(name, todo.not_before, reason, is_owners=_is_owners_time(situation, todo))
     if agent_id in todo.excluded_agents or (todo.claimed_by and agent_id not in (None, todo.claimed_by)):
         return for_others(situation, todo)
     return Verdict("todo_runnable", f"{name} is the best runnable todo", name)
 
 
+def _is_owners_time(situation: Situation, todo: Todo) -> bool:
+    attempts = situation.state.guard(todo.todo_id).attempts
+    was_reported = bool(attempts) and attempts[-1]["outcome"] == "blocked"
+    return todo.added_by == "owner" and "not_before" not in todo.owner_terms and not was_reported
+
+
 def for_others(situation: Situation, todo: Todo) -> Verdict:
     """How a todo looks to the agents that its claim or exclusions keep out."""
     name, until = todo.todo_id, situation.deserted_at(todo)
-    whose = (
-        f"is claimed by {todo.claimed_by}"
-        if todo.claimed_by
-        else f"excludes {', '.join(todo.excluded_agents[:5])}"
-    )
+    whose = f"is claimed by {todo.claimed_by}"
+    if not todo.claimed_by:
+        whose = f"excludes {', '.join(todo.excluded_agents[:5])}"
     if situation.now < until:
         return Verdict("work_waiting", f"{name} {whose}", name, until)
     question = f"{name} {whose}, and nobody who may take it has come for a day."
@@ -107,11 +120,13 @@ def _propose_monitor(situation: Situation, monitor: Monitor) -> Verdict | None:
     if expired:
         return Verdict("plan_stuck", f"{subject} has expired", subject)
     # Polls by a probe are free, so only those that take a model have a limit unasked.
-    limit = monitor.unchanged_limit or (
-        0 if monitor.probe or monitor.watch_only else situation.goal.unchanged_limit
-    )
+    takes_model = not (monitor.probe or monitor.watch_only)
+    limit = monitor.unchanged_limit or (situation.goal.unchanged_limit if takes_model else 0)
     if 0 < limit <= monitor.unchanged:
         return Verdict("plan_stuck", f"{subject} was unchanged {monitor.unchanged} times in a row", subject)
     if due:
         return Verdict("monitor_due", f"{subject} is due", subject)
+    if monitor.added_by != "owner" and not situation.state.todos and now >= monitor.added_at + LONG_WAIT:
+        question = f"{subject}, which an agent added, keeps the goal open. Keep it (approve), or remove it?"
+        return situation.ask_owner("agent_work", subject, question)
     return Verdict("monitors_quiet", "only monitors are open, and none needs the agent", subject)

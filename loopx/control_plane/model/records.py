@@ -3,24 +3,39 @@
 NamedTuples, because they are several times cheaper to define than dataclasses and every call pays.
 """
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from loopx.control_plane.model.outcomes import Outcome
+from loopx.control_plane.model.reasons import ReasonCode
+from loopx.control_plane.model.vocabulary import (
+    AnswerDecision,
+    Author,
+    GateCause,
+    GateDecision,
+    GoalStatus,
+    MessageStatus,
+    Observation,
+    Priority,
+    StepKind,
+    TodoStatus,
+)
 
 PLAN = "@plan"  # the subject of a replanning turn; no todo id can look like it or the two below
 MESSAGE, MONITOR = "message/", "monitor/"
 ASSUMED_CAPABILITIES = frozenset({"shell", "filesystem_read", "filesystem_write"})
 OWNER_CAPABILITIES = frozenset({"credentials", "production_access"})
 
-Priority = Literal["P0", "P1", "P2", "P3", "P4"]
-Outcome = Literal["done", "progress", "no-progress", "blocked", "rate-limited", "cancelled"]
-
 
 class Goal(NamedTuple):
     goal_id: str
     objective: str
     created_at: float
-    status: str = "active"  # or paused, closed
+    status: GoalStatus = "active"
     root: str = ""  # empty: the project that holds the state, wherever it has moved
+    origin: str = ""  # the project in which it was made, which counts once the goal is found elsewhere
+    repository: str = ""  # that project's first commit, by which another clone is known
+    plan: str = ""  # the plan file, from the project's root
     compute: float = 1
     window_hours: float = 24
     max_turns: int | None = 200
@@ -35,12 +50,35 @@ class Goal(NamedTuple):
     goal_stall_limit: int = 15
     todo_turn_limit: int = 20
     unchanged_limit: int = 12
+    agent_work_limit: int = 20
+
+
+# The totals that only ever step up or down.
+Counter = Literal[
+    "turns",
+    "voided",
+    "done",
+    "cancelled",
+    "serial",
+    "todo_ids",
+    "gate_ids",
+    "monitor_ids",
+    "message_ids",
+    "messages",
+    "lease_version",
+    "answers",
+    "stalls",
+    "rate_limits",
+    "reports",
+    "agent_work_turns",
+]
 
 
 class Totals(NamedTuple):
     """Running sums, so that no question about the present reads history."""
 
     turns: int = 0
+    voided: int = 0
     tokens: int = 0
     cost_usd: float = 0
     done: int = 0
@@ -59,18 +97,20 @@ class Totals(NamedTuple):
     stalls: int = 0  # turns in a row, on any subject, without progress
     rate_limits: int = 0
     cooldown_until: float = 0
-    last_action: str = ""
+    cooldown_since: float = 0  # when the present run of cooldowns began, unless the owner set it
+    agent_work_turns: int = 0  # turns on work that agents added, since the owner last approved of it
+    last_action: ReasonCode | Literal[""] = ""
     reports: int = 0
-    recent: str = ""  # the first letter of each of the latest outcomes, or s for a stall
+    recent: str = ""  # the marks of the latest outcomes
 
 
 class Todo(NamedTuple):
-    priority: str  # priority and serial come first: todos sort into the order they are offered
+    priority: Priority  # priority and serial come first: todos sort into the order they are offered
     serial: int
     todo_id: str
     text: str
     created_at: float
-    status: str = "open"  # or done, cancelled
+    status: TodoStatus = "open"
     after: Sequence[str] = ()
     cancelled_after: Sequence[str] = ()
     verify: str | None = None
@@ -85,28 +125,32 @@ class Todo(NamedTuple):
     not_before: float | None = None
     closed_at: float | None = None
     evidence: str = ""
+    added_by: Author = "owner"
+    owner_terms: Mapping[str, Any] = {}  # what the owner had set, of the fields that an agent has changed
+    monitor_id: str | None = None  # the monitor whose change it follows up
 
 
 class Turn(NamedTuple):
     turn_instance_id: str
     agent_id: str
     subject: str
-    reason_code: str
+    reason_code: ReasonCode
     reason: str
     began_at: float
     plan_version: int = 0
     answers_seen: int = 0
     slots: int = 1
     capabilities: Sequence[str] = ()
-    concerns: Sequence[str] = ()  # a repair's capabilities, or a replan's stuck subjects
+    concerns: Sequence[str] = ()  # read it as `missing` or `stuck`
     worktree: str = ""
     codex_app: bool = False
+    closes_goal: bool = False
     expires_at: float = 0  # set at writeback; until then the lease says
     task_lease_until: float = 0
     is_outdated: bool = False  # someone else has rewritten its todo
-    has_delivered: bool = False  # its agent completed a todo, so it is charged however it ends
-    steps: Sequence[str] = ()  # the settlement steps committed so far: its receipts
-    outcome: str | None = None
+    has_delivered: bool = False  # its agent closed a todo, so it is charged however it ends
+    steps: Sequence[StepKind] = ()  # the settlement steps committed so far: its receipts
+    outcome: Outcome | None = None
     report: str = ""  # fingerprint of the report that the writeback bound
     counted: bool = False  # toward max_turns
     spent_slots: int = 0
@@ -116,8 +160,45 @@ class Turn(NamedTuple):
     created: Sequence[str] = ()  # ids of the successors or the gate
     stalled: bool = False
     left_open: str | None = None  # why `done` did not close the todo
-    observation: str | None = None  # what a monitor turn saw
+    observation: Observation | None = None  # what a monitor turn saw
     voided: bool = False
+
+    @property
+    def is_written_back(self) -> bool:
+        return "durable_writeback" in self.steps
+
+    @property
+    def is_spent(self) -> bool:
+        return "quota_spend" in self.steps
+
+    @property
+    def is_repair(self) -> bool:
+        return self.reason_code == "capability_missing"
+
+    @property
+    def is_first_plan(self) -> bool:
+        return self.subject == PLAN and self.plan_version == 0
+
+    @property
+    def missing(self) -> Sequence[str]:
+        """The capabilities that a repair is for."""
+        return self.concerns if self.is_repair else ()
+
+    @property
+    def stuck(self) -> Sequence[str]:
+        """The subjects that a replan is for."""
+        return () if self.is_repair else self.concerns
+
+
+class RecentTurn(NamedTuple):
+    """One of the latest few reports, for `status`."""
+
+    at: float
+    agent_id: str
+    subject: str
+    outcome: Outcome
+    evidence: str
+    stalled: bool = False
 
 
 class Lease(NamedTuple):
@@ -127,6 +208,17 @@ class Lease(NamedTuple):
     expires_at: float
     write_scopes: Sequence[str] = ()
     turn_instance_id: str | None = None
+
+
+class Attempt(TypedDict):
+    outcome: Outcome | Literal["check-failed"]
+    evidence: str
+
+
+class Answer(TypedDict):
+    question: str
+    decision: AnswerDecision
+    text: str
 
 
 class Guard(NamedTuple):
@@ -141,8 +233,22 @@ class Guard(NamedTuple):
     approvals: int = 0
     seen: int = 0  # the episode's event count at the last settlement
     evidence: Sequence[str] = ()  # fingerprints of what already passed as progress
-    attempts: Sequence[Sequence[str]] = ()  # outcome and evidence of the latest turns
-    answers: Sequence[Sequence[str]] = ()  # question, decision and text of the latest answers
+    attempts: Sequence[Attempt] = ()  # the latest few
+    answers: Sequence[Answer] = ()
+    repeats: Sequence[Sequence[str]] = ()  # kind and key of the episode's most repeated events
+    failing_check: str = ""  # the check that failed before an agent worked on the todo
+    failing_files: str = ""  # and a fingerprint of the files on which it failed
+    idle_passes: int = 0  # turns in a row that reported nothing while the check passed throughout
+
+
+class GoalCheck(NamedTuple):
+    """The latest run of the goal's own check."""
+
+    command: str
+    passed: bool
+    output: str
+    changes: int  # `Totals.changes` when it began
+    turn_instance_id: str | None = None  # the turn whose closeout ran it
 
 
 class Gate(NamedTuple):
@@ -151,9 +257,9 @@ class Gate(NamedTuple):
     blocks: Sequence[str] = ()
     blocks_agents: Sequence[str] = ()
     is_global: bool = False
-    cause: str = "asked"  # anything else: loopx raised it itself
+    cause: GateCause = "asked"
     asked_at: float | None = None
-    decision: str | None = None
+    decision: GateDecision | None = None
     text: str = ""
     answer_number: int = 0
 
@@ -172,6 +278,9 @@ class Monitor(NamedTuple):
     result: str = ""
     unchanged: int = 0
     failures: int = 0
+    added_by: Author = "owner"
+    added_at: float = 0
+    follow_up: str | None = None  # the todo of its latest change
 
 
 class Message(NamedTuple):
@@ -179,7 +288,7 @@ class Message(NamedTuple):
     message_id: str
     text: str
     sent_at: float
-    status: str = "unanswered"  # or answered, withdrawn
+    status: MessageStatus = "unanswered"
     reply: str = ""
 
 
@@ -199,3 +308,24 @@ class Thread(NamedTuple):
     continuations: int = 0
     continued_after: str | None = None  # the agent's last settled turn when the count began
     continued_at: float = 0
+
+
+class PlanFile(NamedTuple):
+    """The goal's plan file, as loopx last saw it."""
+
+    digest: str
+    reports: int  # `Totals.reports` then; a turn since that may have edited the file
+
+
+class Alert(NamedTuple):
+    """Something that stopped a run or holds up a plan, and that only the owner can mend."""
+
+    text: str
+    command: str | None = None
+
+
+class Retry(NamedTuple):
+    """What a command with an idempotency key did, for a repeat to return."""
+
+    request: str  # a fingerprint of its arguments
+    result: Any

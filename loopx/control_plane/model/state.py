@@ -1,19 +1,22 @@
 """A goal's state in memory: named tables of records, and the changes made since the last commit."""
 
 from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from loopx.control_plane.model.records import (
-    MESSAGE,
-    MONITOR,
-    PLAN,
     Agent,
+    Alert,
+    Counter,
     Gate,
     Goal,
+    GoalCheck,
     Guard,
     Lease,
     Message,
     Monitor,
+    PlanFile,
+    RecentTurn,
+    Retry,
     Thread,
     Todo,
     Totals,
@@ -39,8 +42,14 @@ RECORD_TYPES: dict[str, Any] = {
     "message": Message,
     "agent": Agent,
     "thread": Thread,
+    "report": RecentTurn,
+    "goal_check": GoalCheck,
+    "plan_file": PlanFile,
+    "alert": Alert,
+    "retry": Retry,
 }
 NO_TOTALS, NO_GUARD, NO_AGENT = Totals(), Guard(), Agent()
+ONLY_ROW = ""  # the key in a table that holds one record
 
 
 class Source(Protocol):
@@ -51,6 +60,27 @@ class Source(Protocol):
     def archived(self, table: str, key: str) -> Any: ...
 
 
+class _Copy:
+    """A source whose tables are copies of another state's, so that writing to them touches nothing."""
+
+    def __init__(self, state: "State") -> None:
+        self._state = state
+        self._tables: Tables = {}
+
+    def rows(self, table: str) -> dict[str, Any]:
+        if table not in self._tables:
+            self._tables[table] = dict(self._state.source.rows(table))
+        return self._tables[table]
+
+    def archived(self, table: str, key: str) -> Any:
+        return Table[Any](self._state, table).find(key)
+
+
+class Change(NamedTuple, Generic[Row]):
+    old: Row | None  # None if it was not in the live table
+    new: Row | None  # None if it was deleted; an archived record is as it was archived
+
+
 class Changes:
     """What the next commit will hold."""
 
@@ -58,6 +88,7 @@ class Changes:
         self.put: Tables = {}
         self.remove: dict[str, list[str]] = {}
         self.archive: Tables = {}
+        self.before: Tables = {}  # each touched record as it was, for judging the change; never stored
 
     def __bool__(self) -> bool:
         return bool(self.put or self.remove or self.archive)
@@ -93,10 +124,12 @@ class Table(MutableMapping[str, Row]):
         return self._rows.items()
 
     def __setitem__(self, key: str, row: Row) -> None:
+        self._note(key)
         self._rows[key] = row
         self._state.changes.put.setdefault(self._name, {})[key] = row
 
     def __delitem__(self, key: str) -> None:
+        self._note(key)
         del self._rows[key]
         self._state.changes.put.get(self._name, {}).pop(key, None)
         self._state.changes.remove.setdefault(self._name, []).append(key)
@@ -107,6 +140,7 @@ class Table(MutableMapping[str, Row]):
 
     def archive(self, key: str, row: Row) -> None:
         """Take a record out of the live table; `find` still returns it."""
+        self._note(key)
         self.pop(key, None)
         self._state.changes.archive.setdefault(self._name, {})[key] = row
 
@@ -117,6 +151,18 @@ class Table(MutableMapping[str, Row]):
                 return rows[key]
         row: Row | None = self._state.source.archived(self._name, key)
         return row
+
+    def changed(self) -> "list[Change[Row]]":
+        """What has happened to this table since the last commit."""
+        changes = self._state.changes
+        archived = changes.archive.get(self._name, {})
+        return [
+            Change(old, self._rows.get(key, archived.get(key)))
+            for key, old in changes.before.get(self._name, {}).items()
+        ]
+
+    def _note(self, key: str) -> None:
+        self._state.changes.before.setdefault(self._name, {}).setdefault(key, self._rows.get(key))
 
     def require(self, key: str) -> Row:
         row = self.find(key)
@@ -134,6 +180,10 @@ class State:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.changes = Changes()
+        self.goal_row: Table[Goal] = Table(self, "goal")
+        self.totals_row: Table[Totals] = Table(self, "totals")
+        self.goal_check_row: Table[GoalCheck] = Table(self, "goal_check")
+        self.plan_file_row: Table[PlanFile] = Table(self, "plan_file")
         self.todos: Table[Todo] = Table(self, "todo")
         self.turns: Table[Turn] = Table(self, "turn")
         self.leases: Table[Lease] = Table(self, "lease")
@@ -147,72 +197,84 @@ class State:
         self.spends: Table[int] = Table(self, "spend")  # slots, by the time they count from
         self.news: Table[str] = Table(self, "news")  # what the owner is to be told once
         self.told: Table[float] = Table(self, "told")  # when a standing notice last went out
-        self.reports: Table[list[Any]] = Table(self, "report")  # the latest few, for `status`
+        self.sent: Table[dict[str, int]] = Table(self, "sent")  # how much of a notice each channel has had
+        self.alerts: Table[Alert] = Table(self, "alert")
+        self.reports: Table[RecentTurn] = Table(self, "report")
+        self.retries: Table[Retry] = Table(self, "retry")
         self.lease_receipts: Table[list[Any]] = Table(self, "lease_receipt")
         self.past_episodes: Table[dict[str, Any]] = Table(self, "past_episode")
         self.memory = Scores(Table(self, "memory"))
 
+    def copy(self) -> "State":
+        """A state to try changes on. They can never be committed."""
+        return State(_Copy(self))
+
     @property
     def goal(self) -> Goal:
-        goal: Goal = self.source.rows("goal")[""]
-        return goal
+        return self.goal_row[ONLY_ROW]
 
     @goal.setter
     def goal(self, goal: Goal) -> None:
-        Table[Goal](self, "goal")[""] = goal
+        self.goal_row[ONLY_ROW] = goal
 
     @property
     def totals(self) -> Totals:
-        totals: Totals = self.source.rows("totals").get("", NO_TOTALS)
+        totals: Totals = self.source.rows("totals").get(ONLY_ROW, NO_TOTALS)
         return totals
 
-    def set_totals(self, **fields: Any) -> None:
-        Table[Totals](self, "totals")[""] = self.totals._replace(**fields)
+    @totals.setter
+    def totals(self, totals: Totals) -> None:
+        self.totals_row[ONLY_ROW] = totals
 
-    def add(self, field: str, amount: int = 1) -> int:
+    @property
+    def goal_check(self) -> GoalCheck | None:
+        return self.goal_check_row.get(ONLY_ROW)
+
+    @goal_check.setter
+    def goal_check(self, check: GoalCheck) -> None:
+        self.goal_check_row[ONLY_ROW] = check
+
+    @property
+    def plan_file(self) -> PlanFile | None:
+        return self.plan_file_row.get(ONLY_ROW)
+
+    @plan_file.setter
+    def plan_file(self, seen: PlanFile) -> None:
+        self.plan_file_row[ONLY_ROW] = seen
+
+    def add(self, counter: Counter, amount: int = 1) -> int:
         """Raise one of the totals, and return it."""
-        total: int = getattr(self.totals, field) + amount
-        self.set_totals(**{field: total})
-        return total
+        total = getattr(self.totals, counter) + amount
+        self.totals = self.totals._replace(**{counter: total})
+        return int(total)
 
     def touch(self, now: float, *, plan: bool = False) -> None:
         """Something happened that a waiting host should look at: backoff starts again."""
         totals = self.totals
-        self.set_totals(changes=totals.changes + 1, changed_at=now, plan_version=totals.plan_version + plan)
+        plan_version = totals.plan_version + 1 if plan else totals.plan_version
+        self.totals = totals._replace(changes=totals.changes + 1, changed_at=now, plan_version=plan_version)
 
     def guard(self, subject: str) -> Guard:
         guard: Guard = self.source.rows("guard").get(subject, NO_GUARD)
         return guard
 
-    def set_guard(self, subject: str, **fields: Any) -> None:
-        self.guards[subject] = self.guard(subject)._replace(**fields)
-
     def agent(self, agent_id: str) -> Agent:
         return self.agents.get(agent_id, NO_AGENT)
 
-    def set_agent(self, agent_id: str, **fields: Any) -> None:
-        self.agents[agent_id] = self.agent(agent_id)._replace(**fields)
-
-    def turn_of(self, agent_id: str) -> Turn | None:
+    def turn_of(self, agent_id: str | None) -> Turn | None:
         """The agent's unsettled turn. It never has two."""
         return next((turn for turn in self.turns.values() if turn.agent_id == agent_id), None)
 
-    def expiry(self, turn: Turn) -> float:
-        return turn.expires_at if turn.steps else self.leases[turn.subject].expires_at
+    def turn_on(self, subject: str) -> Turn | None:
+        """The turn that is working on a subject."""
+        lease = self.leases.get(subject)
+        return self.turns.get(lease.turn_instance_id or "") if lease else None
 
-    def record_of(self, subject: str) -> Todo | Message | Monitor | None:
-        """The live record that a subject names."""
-        if subject.startswith(MESSAGE):
-            return self.messages.get(subject.removeprefix(MESSAGE))
-        if subject.startswith(MONITOR):
-            return self.monitors.get(subject.removeprefix(MONITOR))
-        return self.todos.get(subject)
+    def expiry(self, turn: Turn) -> float:
+        return turn.expires_at if turn.is_written_back else self.leases[turn.subject].expires_at
 
     def is_gated(self, subject: str) -> bool:
         return any(subject in gate.blocks for gate in self.gates.values())
-
-    def is_open(self, subject: str) -> bool:
-        return subject == PLAN or self.record_of(subject) is not None
 
     def episode_rows(self, subject: str) -> Table[Any]:
         return Table(self, f"episode:{subject}")
@@ -220,8 +282,15 @@ class State:
     def episode(self, subject: str) -> Episode:
         return Episode(subject, rows=self.episode_rows(subject))
 
-    def new_id(self, table: str) -> str:
+    def new_id(self, table: Literal["todo", "gate", "monitor", "message"]) -> str:
         """The next free id such as `todo-7`; users may have taken some for their own."""
-        while Table[Any](self, table).find(candidate := f"{table}-{self.add(f'{table}_ids')}") is not None:
-            pass
-        return candidate
+        counters: dict[str, Counter] = {
+            "todo": "todo_ids",
+            "gate": "gate_ids",
+            "monitor": "monitor_ids",
+            "message": "message_ids",
+        }
+        while True:
+            candidate = f"{table}-{self.add(counters[table])}"
+            if Table[Any](self, table).find(candidate) is None:
+                return candidate

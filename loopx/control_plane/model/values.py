@@ -37,23 +37,26 @@ capability = _name("._-:", 40)
 foreign_id = _name("._-:+@/=", 128)  # made by a host or a chat bridge, often from a timestamp
 
 
-def sized(limit: int, *, blank: bool = False) -> Callable[[str], None]:
-    def check(value: str) -> None:
-        if len(value) > limit or len(value.encode()) > limit:
+class Text:
+    """The check on free text. Whatever passes it is also masked."""
+
+    def __init__(self, limit: int, *, may_be_blank: bool = False) -> None:
+        self.limit, self.may_be_blank = limit, may_be_blank
+
+    def __call__(self, value: str) -> None:
+        if len(value) > self.limit or len(value.encode()) > self.limit:
             raise LoopxError(
                 "limit_exceeded",
-                f"the text is longer than {limit:,} bytes",
+                f"the text is longer than {self.limit:,} bytes",
                 "Put the detail in a file and name the file instead.",
             )
-        if not blank and not value.strip():
+        if not self.may_be_blank and not value.strip():
             raise usage("the text is empty")
 
-    return check
 
-
-text = sized(MAX_TEXT_BYTES)
-evidence = sized(MAX_EVIDENCE_BYTES, blank=True)
-label = sized(1024)
+text = Text(MAX_TEXT_BYTES)
+evidence = Text(MAX_EVIDENCE_BYTES, may_be_blank=True)
+label = Text(1024)
 
 
 def unicode(value: str) -> str:

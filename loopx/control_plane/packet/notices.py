@@ -1,38 +1,55 @@
 """What the owner should hear, and whether they have heard it."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
+from loopx.control_plane.interpreters.situation import LONG_WAIT
 from loopx.control_plane.model.records import Gate
 from loopx.control_plane.model.state import State
-from loopx.control_plane.model.values import DAY, fingerprint
+from loopx.control_plane.model.values import DAY, fingerprint, iso
 from loopx.control_plane.packet.steps import Caller
 from loopx.control_plane.transitions import quota
 
 REMIND_AFTER = DAY
+# News is told once. The others stand until their cause is gone, and are told again daily.
+NoticeKind = Literal["news", "gate", "budget", "wait", "stopped", "paused"]
 
 
 class Notice(NamedTuple):
     key: str
-    kind: str  # gate and budget stand until the owner acts; news is told once
+    kind: NoticeKind
     text: str
     command: str | None = None
+
+    @property
+    def message(self) -> str:
+        return f"{self.text}\n{self.command}" if self.command else self.text
 
 
 def standing(state: State, caller: Caller, gates: Iterable[Gate], now: float) -> list[Notice]:
     if state.goal.status == "closed":
         return []
-    goal, notices = state.goal, []
+    stopped = [Notice(key, "stopped", alert.text, alert.command) for key, alert in state.alerts.items()]
+    asked = [
+        Notice(gate.gate_id, "gate", gate.question, f"{caller.answer_gate(gate).command} --approve")
+        for gate in gates
+    ]
+    return [*stopped, *_limits(state, caller, now), *asked]
+
+
+def _limits(state: State, caller: Caller, now: float) -> Iterator[Notice]:
+    goal, totals = state.goal, state.totals
     if overruns := quota.overruns(state, now):
         limits = fingerprint(goal.max_turns, goal.max_tokens, goal.max_cost_usd, goal.deadline)
         reason = "; ".join(overrun.reason for overrun in overruns)
         text = f"{reason[0].upper()}{reason[1:]}."
-        notices.append(Notice(f"budget:{limits}", "budget", text, caller.raise_budget(overruns).command))
-    for gate in gates:
-        notices.append(
-            Notice(gate.gate_id, "gate", gate.question, f"{caller.answer_gate(gate).command} --approve")
+        yield Notice(f"budget:{limits}", "budget", text, caller.raise_budget(overruns).command)
+    since, until = totals.cooldown_since, totals.cooldown_until
+    if since and until > max(now, since + LONG_WAIT):
+        text = f"A rate limit or cooldown holds every turn off from {iso(since)} until {iso(until)}."
+        yield Notice(
+            f"wait:{since:.0f}", "wait", text, caller.command("quota", "cooldown", "--until", "none")
         )
-    return notices
 
 
 def untold(state: State, notices: Iterable[Notice], now: float) -> list[Notice]:
@@ -40,13 +57,30 @@ def untold(state: State, notices: Iterable[Notice], now: float) -> list[Notice]:
     return [*due, *(Notice(key, "news", text) for key, text in state.news.items())]
 
 
-def mark_told(state: State, standing: Iterable[Notice], told: Iterable[Notice], now: float) -> None:
+def already_sent(state: State, notice: Notice, channel: str) -> int:
+    """How many characters of an untold notice a channel has had."""
+    return state.sent.get(_delivery(notice), {}).get(channel, 0)
+
+
+def mark_sent(state: State, notice: Notice, channel: str, characters: int) -> None:
+    progress = state.sent.get(_delivery(notice), {})
+    state.sent[_delivery(notice)] = {**progress, channel: progress.get(channel, 0) + characters}
+
+
+def _delivery(notice: Notice) -> str:
+    return fingerprint(notice.key, notice.message)  # a notice whose text has changed starts again
+
+
+def mark_told(state: State, standing: list[Notice], told: Iterable[Notice], now: float) -> None:
     for notice in told:
         if notice.kind != "news":
             state.told[notice.key] = now
         elif state.news.get(notice.key) == notice.text:
             del state.news[notice.key]
-    # Marks that have lapsed and no longer stand for anything are dropped.
+    # Marks that no longer stand for anything are dropped.
     current = {notice.key for notice in standing}
     for key in [key for key, at in state.told.items() if key not in current and now >= at + REMIND_AFTER]:
         del state.told[key]
+    unfinished = {_delivery(notice) for notice in untold(state, standing, now)}
+    for key in [key for key in state.sent if key not in unfinished]:
+        del state.sent[key]

@@ -1,15 +1,24 @@
 """When the host should wake next."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.model.reasons import Cadence
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MINUTE, fingerprint, optional_iso
 from loopx.control_plane.model.verdict import Verdict
 from loopx.control_plane.transitions.monitors import is_live
 
-BACKOFF_MINUTES = {"active": [3], "monitor": [15, 30, 60], "peer": [10, 20, 30, 60], "owner": [30, 60, 120]}
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import SchedulerHint
+
+BACKOFF_MINUTES: dict[Cadence, list[int]] = {
+    "active": [3],
+    "monitor": [15, 30, 60],
+    "peer": [10, 20, 30, 60],
+    "owner": [30, 60, 120],
+}
 PAUSED = "PAUSED"  # the status of a stopped Codex App automation, acknowledged in place of a rule
 
 
@@ -36,18 +45,20 @@ def _backoff(ladder: list[int], waited: float) -> tuple[int, int]:
     return ladder[-1], len(ladder) + int(waited // (ladder[-1] * MINUTE))
 
 
-def hint(situation: Situation, verdict: Verdict, *, codex_app: bool) -> dict[str, Any]:
+def hint(situation: Situation, verdict: Verdict, *, codex_app: bool) -> "SchedulerHint":
     state, now, cadence = situation.state, situation.now, verdict.row.cadence
     agent_id = situation.request.agent_id or ""
     token, wake, wakes, rrule = reset_token(state, agent_id), None, 0, None
+    action: Literal["run_now", "backoff", "stop"] = "stop"
     if ladder := BACKOFF_MINUTES.get(cadence):
+        action = "run_now" if cadence == "active" else "backoff"
         minutes, wakes = _backoff(ladder, 0 if cadence == "active" else now - state.totals.changed_at)
         wake = min(
             [now + minutes * MINUTE, *(at for at in _due_times(situation, verdict) if at and at > now)]
         )
         rrule = f"FREQ=MINUTELY;INTERVAL={max(1, int(round(wake - now, 3) // MINUTE))}"
-    result: dict[str, Any] = {
-        "action": "stop" if wake is None else "run_now" if cadence == "active" else "backoff",
+    result: SchedulerHint = {
+        "action": action,
         "cadence_class": cadence,
         "next_wake_at": optional_iso(wake),
         "reset_token": token,

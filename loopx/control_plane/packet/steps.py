@@ -2,17 +2,31 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.effect_program import EffectStep
-from loopx.control_plane.model.records import MONITOR, OWNER_CAPABILITIES, Gate, Goal
+from loopx.control_plane.model.records import OWNER_CAPABILITIES, Gate, Goal, Monitor
+from loopx.control_plane.model.vocabulary import EffectKind
 from loopx.control_plane.transitions.quota import Overrun
+from loopx.control_plane.transitions.subjects.kinds import kind_of
+
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import NextEffect, Step
 
 WORK = EffectStep("work", "agent", on_failure="settle")
 
 
-def next_effect(steps: Iterable[EffectStep]) -> dict[str, Any]:
-    ordered = [step._asdict() | {"needs": list(step.needs)} for step in steps]
+def next_effect(steps: Iterable[EffectStep]) -> "NextEffect":
+    ordered: list[Step] = [
+        {
+            "kind": step.kind,
+            "owner": step.owner,
+            "command": step.command,
+            "needs": list(step.needs),
+            "on_failure": step.on_failure,
+        }
+        for step in steps
+    ]
     return {"execution_mode": "serial" if ordered else "none", "ordered_steps": ordered}
 
 
@@ -28,6 +42,8 @@ class Caller(NamedTuple):
     state_dir: str | None = None
     capabilities: Sequence[str] = ()
     codex_app: bool = False
+    closes_goal: bool = False
+    is_driven: bool = False  # an agent that `loopx run` started for one turn
 
     def command(self, *words: str) -> str:
         state_dir = ["--state-dir", self.state_dir] if self.state_dir else []
@@ -36,36 +52,35 @@ class Caller(NamedTuple):
     def as_agent(self, *words: str) -> str:
         return self.command(*words, "--agent-id", self.agent_id)
 
-    def should_run(self, *flags: str, kind: str = "should_run") -> EffectStep:
-        words = [
-            "quota",
-            "should-run",
-            *flags,
-            *_declared(self.capabilities),
-            *["--codex-app"] * self.codex_app,
-        ]
+    def should_run(self, *flags: str, kind: EffectKind = "should_run") -> EffectStep:
+        words = ["quota", "should-run", *flags, *_declared(self.capabilities)]
+        if self.codex_app:
+            words.append("--codex-app")
+        if self.closes_goal:
+            words.append("--close-when-finished")
         return EffectStep(kind, "agent", self.as_agent(*words))
 
-    def begin_turn(self, turn_id: str, *flags: str, kind: str = "begin_turn") -> EffectStep:
+    def begin_turn(self, turn_id: str, *flags: str, kind: EffectKind = "begin_turn") -> EffectStep:
         return self.should_run("--begin-turn", "--turn-instance-id", turn_id, *flags, kind=kind)
 
     def report(self, turn_id: str, subject: str) -> EffectStep:
         """The step that closes a turn on this subject."""
-        turn = ("--turn-instance-id", turn_id)
-        if subject.startswith(MONITOR):
-            command = self.as_agent("monitor", "poll", subject.removeprefix(MONITOR), *turn)
-            return EffectStep("monitor_poll", "agent", command, ["--result"], "fix_and_retry")
-        command = self.as_agent("settle", *turn)
-        return EffectStep("settle", "agent", command, ["--outcome", "--evidence"], "fix_and_retry")
+        report = kind_of(subject).report_command(subject)
+        command = self.as_agent(*report.words, "--turn-instance-id", turn_id)
+        return EffectStep(report.kind, "agent", command, report.needs, "fix_and_retry")
 
     def spend(self, turn_id: str) -> EffectStep:
         command = self.as_agent("quota", "spend", "--turn-instance-id", turn_id)
         return EffectStep("quota_spend", "host", command, on_failure="retry")
 
-    def probe(self, monitor_id: str) -> EffectStep:
-        return EffectStep(
-            "monitor_poll", "host", self.command("monitor", "poll", monitor_id), on_failure="continue"
-        )
+    def probe(self, monitor: Monitor) -> EffectStep:
+        key = f"{monitor.monitor_id}@{monitor.due_at:.3f}"
+        command = self.command("monitor", "poll", monitor.monitor_id, "--idempotency-key", key)
+        return EffectStep("monitor_poll", "host", command, on_failure="continue")
+
+    def close_goal(self) -> EffectStep:
+        command = self.command("goal", "close", "--if-finished")
+        return EffectStep("close_goal", "host", command, on_failure="continue")
 
     def notify(self) -> EffectStep:
         # So that the owner is not asked for what this agent already has.

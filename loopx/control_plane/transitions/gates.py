@@ -1,22 +1,25 @@
 """Questions for the owner, and what an answer does."""
 
-from loopx.control_plane.model.records import OWNER_CAPABILITIES, PLAN, Gate, Message, Monitor, Todo
+from loopx.control_plane.model.records import PLAN, Answer, Gate
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut
-from loopx.control_plane.transitions import goals, guard, monitors, todos
+from loopx.control_plane.model.vocabulary import AnswerDecision, GateCause
+from loopx.control_plane.transitions import guard
+from loopx.control_plane.transitions.subjects.kinds import is_open, kind_of
 
 KEPT_ANSWERS = 20
-GRANTING = ("capability", "repair_failed", "absent_agent")  # words alone must not approve these
+# Words alone must not approve these.
+GRANTING: tuple[GateCause, ...] = ("capability", "repair_failed", "absent_agent")
+
+
+def _scope(gate: Gate) -> tuple[set[str], set[str], bool]:
+    return set(gate.blocks), set(gate.blocks_agents), gate.is_global
 
 
 def ask(state: State, gate: Gate, now: float) -> tuple[Gate, bool]:
     """Open a gate, or find the same one open. Returns it, and whether it is new."""
     for other in state.gates.values():
-        same_scope = (set(other.blocks), set(other.blocks_agents)) == (
-            set(gate.blocks),
-            set(gate.blocks_agents),
-        )
-        if same_scope and (other.question, other.is_global) == (gate.question, gate.is_global):
+        if other.question == gate.question and _scope(other) == _scope(gate):
             return other, False
     gate = gate._replace(gate_id=state.new_id("gate"), asked_at=now)
     state.gates[gate.gate_id] = gate
@@ -24,56 +27,38 @@ def ask(state: State, gate: Gate, now: float) -> tuple[Gate, bool]:
     return gate, True
 
 
-def answer(state: State, gate: Gate, decision: str, text: str, now: float) -> Gate:
+def as_answer(gate: Gate) -> Answer:
+    decision = gate.decision if gate.decision and gate.decision != "withdrawn" else "answered"
+    return {"question": gate.question, "decision": decision, "text": gate.text}
+
+
+def answer(state: State, gate: Gate, decision: AnswerDecision, text: str, now: float) -> None:
     gate = gate._replace(decision=decision, text=text, answer_number=state.add("answers"))
     state.gates.archive(gate.gate_id, gate)
     state.told.pop(gate.gate_id, None)
     # Longer than any packet shows, so that a packet can tell that there is more.
-    brief = gate._replace(question=cut(gate.question, 1000), text=cut(text, 1100), blocks=gate.blocks[:5])
-    state.answers[str(gate.answer_number)] = brief
+    short = gate._replace(question=cut(gate.question, 1000), text=cut(text, 1100), blocks=gate.blocks[:5])
+    state.answers[str(gate.answer_number)] = short
     state.answers.pop(str(gate.answer_number - KEPT_ANSWERS), None)
-    for subject in gate.blocks:
+    is_wide = gate.is_global or gate.blocks_agents
+    for subject in [*gate.blocks, PLAN] if is_wide and decision == "rejected" else gate.blocks:
+        if not is_open(state, subject):
+            continue
         if decision == "rejected":
-            _drop(state, subject, f"Rejected by the owner: {text or gate.question}", now)
-        elif state.is_open(subject):
-            _unblock(state, brief, subject, now)
-    if decision == "rejected" and (gate.is_global or gate.blocks_agents):
-        _drop(state, PLAN, "", now)
+            kind_of(subject).drop(state, subject, f"Rejected by the owner: {text or gate.question}", now)
+        else:
+            _unblock(state, short, subject, now)
     if state.guard(PLAN).stalls:
         guard.clear(state, PLAN)
-    state.set_totals(stalls=0)
+    state.totals = state.totals._replace(stalls=0)
+    if gate.cause == "agent_work":
+        state.totals = state.totals._replace(agent_work_turns=0)
     state.touch(now)
-    return gate
 
 
 def _unblock(state: State, gate: Gate, subject: str, now: float) -> None:
+    guard.clear(state, subject)
     old = state.guard(subject)
-    answers = [*old.answers, [gate.question, gate.decision, gate.text]][-KEPT_ANSWERS:]
-    guard.clear(state, subject, turns=0, approvals=old.approvals + 1, answers=answers)
-    if todo := state.todos.get(subject):
-        required = set(todo.required_capabilities)
-        if gate.cause == "capability":
-            todos.grant(state, required & OWNER_CAPABILITIES, [todo])
-        elif gate.cause == "repair_failed":
-            todos.grant(state, required - OWNER_CAPABILITIES, [todo])
-        elif gate.cause == "absent_agent":
-            freed = todo._replace(claimed_by=None) if todo.claimed_by else todo._replace(excluded_agents=())
-            todos.update(state, todo, freed, now)
-        elif gate.cause == "stuck":
-            after = [other for other in todo.after if other not in todo.cancelled_after]
-            todos.update(state, todo, todo._replace(after=after), now)
-    elif isinstance(monitor := state.record_of(subject), Monitor):
-        state.monitors[monitor.monitor_id] = monitor._replace(unchanged=0)
-
-
-def _drop(state: State, subject: str, why: str, now: float) -> None:
-    record = state.record_of(subject)
-    if isinstance(record, Todo):
-        todos.close(state, record, "cancelled", why, now)
-    elif isinstance(record, Message):
-        state.messages.archive(record.message_id, record._replace(status="withdrawn"))
-        guard.retire(state, subject)
-    elif isinstance(record, Monitor):
-        monitors.remove(state, record, now)
-    elif subject == PLAN and state.goal.status == "active":
-        goals.set_status(state, "paused", now)
+    answers = [*old.answers, as_answer(gate)][-KEPT_ANSWERS:]
+    state.guards[subject] = old._replace(turns=0, approvals=old.approvals + 1, answers=answers)
+    kind_of(subject).unblock(state, subject, gate, now)

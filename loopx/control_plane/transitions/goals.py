@@ -1,20 +1,10 @@
-"""A goal's life: pausing, closing, and what stands in the way of closing."""
+"""A goal's life: pausing, closing, and the check that it must pass to close."""
 
-from loopx.control_plane.model.records import MESSAGE, MONITOR, PLAN
+from loopx.control_plane.model.records import PLAN, Alert, GoalCheck
 from loopx.control_plane.model.state import State
+from loopx.control_plane.model.vocabulary import GoalStatus
 from loopx.control_plane.transitions import guard
-from loopx.control_plane.transitions.monitors import is_live
 from loopx.errors import LoopxError
-
-
-def open_work(state: State, now: float) -> list[str]:
-    monitors = [m for m in state.monitors.values() if not m.watch_only and is_live(m, now)]
-    return [
-        *state.todos,
-        *(MESSAGE + name for name in state.messages),
-        *(MONITOR + monitor.monitor_id for monitor in monitors),
-        *state.gates,
-    ]
 
 
 def require_unclosed(state: State) -> None:
@@ -26,7 +16,7 @@ def require_unclosed(state: State) -> None:
         )
 
 
-def set_status(state: State, status: str, now: float) -> None:
+def set_status(state: State, status: GoalStatus, now: float) -> None:
     goal, totals = state.goal, state.totals
     if goal.status == status:
         return
@@ -34,13 +24,42 @@ def set_status(state: State, status: str, now: float) -> None:
     state.news.pop("closed", None)
     if status == "closed":
         guard.retire(state, PLAN)
+        state.alerts.clear()
         cost = f"; cost: ${totals.cost_usd:.2f}" if totals.cost_usd else ""
         state.news["closed"] = f"The goal is closed. Todos done: {totals.done}; turns: {totals.turns}{cost}."
     state.touch(now)
 
 
-def plan_is_finished(state: State, now: float) -> bool:
+def alert(state: State, key: str, new: Alert) -> None:
+    """Put something before the owner. It is told again only if its words have changed."""
+    if (old := state.alerts.get(key)) != new:
+        state.alerts[key] = new
+        if old is None or old.text != new.text:
+            state.told.pop(key, None)
+
+
+def withdraw_alert(state: State, key: str) -> None:
+    state.alerts.pop(key, None)
+    state.told.pop(key, None)
+
+
+def failed_check(state: State) -> GoalCheck | None:
+    """The latest run of the goal's check, if that failed."""
+    check = state.goal_check
+    return check if check and not check.passed and check.command == state.goal.verify else None
+
+
+def plan_is_finished(state: State) -> bool:
     """Work was done and none is left. An empty plan, or an expired monitor, calls for planning instead."""
-    expired = any(not (m.watch_only or is_live(m, now)) for m in state.monitors.values())
-    has_run_out = not (state.todos or expired or open_work(state, now))
-    return state.goal.status == "active" and state.totals.done > 0 and has_run_out
+    if state.todos or state.messages or state.gates:
+        return False
+    is_watching = any(not monitor.watch_only for monitor in state.monitors.values())
+    return state.goal.status == "active" and state.totals.done > 0 and not is_watching
+
+
+def owes_check(state: State) -> bool:
+    """Whether to try closing: the plan is finished, and the check has not failed since the last change."""
+    if not plan_is_finished(state):
+        return False
+    check = failed_check(state)
+    return check is None or check.changes != state.totals.changes

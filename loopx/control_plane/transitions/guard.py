@@ -1,6 +1,7 @@
 """What outcomes do to a subject's episode, its guard and the long memory; and the signals that follow."""
 
-from loopx.control_plane.model.records import PLAN, Guard
+from loopx.control_plane.model.outcomes import Report
+from loopx.control_plane.model.records import PLAN, Attempt, Guard, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MINUTE, cut, fingerprint
 from loopx.episode.alarms import Limits, Signal
@@ -19,16 +20,33 @@ def call_limits(state: State) -> Limits:
     return Limits(repeats=state.goal.tool_repeat_limit)
 
 
+def note(state: State, subject: str, kind: str, key: str) -> int:
+    """Record an event, and return how often it has happened since the last progress."""
+    count, guard = state.episode(subject).note(kind, key).count(kind, key), state.guard(subject)
+    if count > 1 and kind not in UNCOUNTED_KINDS and [kind, key] not in guard.repeats:
+        worst = [[kind, key] for _, kind, key in _repeats(state, subject, at_least=2)]
+        state.guards[subject] = guard._replace(repeats=worst)
+    return count
+
+
+def _repeats(state: State, subject: str, at_least: int) -> list[tuple[int, str, str]]:
+    """Count, kind and key of the most repeated events. Only the known worst and the latest can be those."""
+    episode = state.episode(subject)
+    events = {(kind, key) for kind, key in state.guard(subject).repeats}
+    events |= {(kind, key) for _, kind, key in episode.recent if kind not in UNCOUNTED_KINDS}
+    counted = ((episode.count(kind, key), kind, key) for kind, key in events)
+    return [
+        (count, kind, key)
+        for count, kind, key in sorted(counted, reverse=True)[:WORST_REPEATS]
+        if count >= at_least
+    ]
+
+
 def signals(state: State, subject: str) -> list[Signal]:
     episode, guard = state.episode(subject), state.guard(subject)
-    repeats = [
-        (count, kind, key)
-        for kind, key, count in episode.counts(at_least=state.goal.repeat_limit)
-        if kind not in UNCOUNTED_KINDS
-    ]
     found = [
         Signal("revisits" if kind == "state" else "repeated", f"{count} times without progress: {key}", [key])
-        for count, kind, key in sorted(repeats, reverse=True)[:WORST_REPEATS]
+        for count, kind, key in _repeats(state, subject, state.goal.repeat_limit)
     ]
     if places := sorted(episode.ping_pong() or episode.ping_pong("act")):
         found.append(Signal("ping_pong", f"Going back and forth between {places[0]} and {places[1]}", places))
@@ -39,19 +57,35 @@ def signals(state: State, subject: str) -> list[Signal]:
     return found
 
 
-def note_attempt(state: State, subject: str, outcome: str, evidence: str) -> None:
-    _keep_attempt(state, subject, outcome, evidence)
-    state.set_guard(subject, seen=state.episode(subject).note("turn", outcome).n)
+def note_turn(state: State, turn: Turn, report: Report) -> None:
+    _keep_attempt(state, turn.subject, {"outcome": report.outcome, "evidence": cut(report.evidence, 600)})
+    guard, events = state.guard(turn.subject), state.episode(turn.subject).note("turn", report.outcome).n
+    turns = guard.turns + 1 if turn.counted else guard.turns
+    state.guards[turn.subject] = guard._replace(seen=events, turns=turns, cancels=0)
 
 
 def note_failed_check(state: State, subject: str, command: str, output: str) -> None:
-    _keep_attempt(state, subject, "check-failed", output[-150:])
-    state.episode(subject).note("check", f"settling while `{cut(command, 200)}` fails")
+    _keep_attempt(state, subject, {"outcome": "check-failed", "evidence": output[-150:]})
+    note(state, subject, "check", f"settling while `{cut(command, 200)}` fails")
 
 
-def _keep_attempt(state: State, subject: str, outcome: str, evidence: str) -> None:
-    attempts = [*state.guard(subject).attempts, [outcome, cut(evidence, 600)]]
-    state.set_guard(subject, attempts=attempts[-KEPT_ATTEMPTS:])
+def _keep_attempt(state: State, subject: str, attempt: Attempt) -> None:
+    guard = state.guard(subject)
+    state.guards[subject] = guard._replace(attempts=[*guard.attempts, attempt][-KEPT_ATTEMPTS:])
+
+
+def excuse_cancel(state: State, subject: str) -> bool:
+    """Count a cancelled turn. False if there have been so many in a row that this one is a stall."""
+    guard = state.guard(subject)
+    if guard.cancels + 1 >= CANCELS_PER_STALL:
+        return False
+    state.guards[subject] = guard._replace(cancels=guard.cancels + 1)
+    return True
+
+
+def count_replan(state: State, subject: str) -> None:
+    guard = state.guard(subject)
+    state.guards[subject] = guard._replace(replans=guard.replans + 1)
 
 
 def learn(state: State, subject: str, score: int, why: str) -> None:
@@ -66,25 +100,29 @@ def is_new(state: State, subject: str, evidence: str) -> bool:
 
 
 def progress(state: State, subject: str, evidence: str) -> None:
-    seen = [*state.guard(subject).evidence, fingerprint(evidence.casefold())][-KEPT_EVIDENCE:]
-    clear(state, subject, evidence=seen)
+    clear(state, subject)
+    guard = state.guard(subject)
+    seen = [*guard.evidence, fingerprint(evidence.casefold())]
+    state.guards[subject] = guard._replace(evidence=seen[-KEPT_EVIDENCE:])
 
 
-def clear(state: State, subject: str, **fields: object) -> None:
-    """Forget the stalls. The count of turns stays unless `fields` resets it: claims do not buy turns."""
+def clear(state: State, subject: str) -> None:
+    """Forget the stalls. The count of turns stays, because claims of progress must not buy more."""
     state.episode(subject).progress()
-    state.set_guard(subject, stalls=0, replans=0, failed_repairs=0, closed_until=0, **fields)
+    state.guards[subject] = state.guard(subject)._replace(
+        stalls=0, replans=0, failed_repairs=0, closed_until=0, idle_passes=0, repeats=()
+    )
 
 
 def stall(state: State, subject: str, now: float, *, repair: bool = False) -> None:
     guard = state.guard(subject)
     state.add("stalls")
     if repair:
-        state.set_guard(subject, failed_repairs=guard.failed_repairs + 1)
+        state.guards[subject] = guard._replace(failed_repairs=guard.failed_repairs + 1)
         return
-    state.set_guard(subject, stalls=guard.stalls + 1)
     if guard.stalls and subject in state.todos:
-        state.set_guard(subject, closed_until=now + FIRST_REST * 3 ** min(guard.stalls - 1, 5))
+        guard = guard._replace(closed_until=now + FIRST_REST * 3 ** min(guard.stalls - 1, 5))
+    state.guards[subject] = guard._replace(stalls=guard.stalls + 1)
 
 
 def retire(state: State, subject: str) -> None:

@@ -1,6 +1,6 @@
 """Who holds what. Turns and `task-lease` use the same leases."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from loopx.control_plane.model import values
@@ -24,27 +24,64 @@ def write_scope(scope: str) -> None:
         )
 
 
-def _overlap(one: str, other: str) -> bool:
-    """Whether some path could lie in both. A scope covers all below it; in doubt they overlap."""
-    for a, b in zip(_parts(one), _parts(other), strict=False):
-        if "**" in a or "**" in b:
-            return True
-        both_patterns = all(any(mark in part for mark in "*?[") for part in (a, b))
-        if not (a == b or both_patterns or fnmatchcase(a, b) or fnmatchcase(b, a)):
-            return False
-    return True
+def _is_pattern(part: str) -> bool:
+    return "*" in part or "?" in part or "[" in part
 
 
-def in_the_way(state: State, subject: str, scopes: Sequence[str]) -> list[Lease]:
-    """The leases, expired or not, on this subject or over any of these scopes."""
-    if not scopes:
-        lease = state.leases.get(subject)
-        return [lease] if lease else []
-    return [
-        lease
-        for lease in state.leases.values()
-        if lease.subject == subject or any(_overlap(a, b) for a in scopes for b in lease.write_scopes)
-    ]
+class ScopeTree:
+    """The leases by the parts of their scopes, so that finding an overlap does not try every lease.
+
+    A scope covers all below it. In doubt, as between two patterns, scopes overlap.
+    """
+
+    def __init__(self, leases: Iterable[Lease] = ()) -> None:
+        self.ending_here: list[Lease] = []
+        self.here_or_below: list[Lease] = []
+        self.names: dict[str, ScopeTree] = {}
+        self.patterns: dict[str, ScopeTree] = {}
+        for lease in leases:
+            for scope in lease.write_scopes:
+                self._add(_parts(scope), lease)
+
+    def _add(self, parts: list[str], lease: Lease) -> None:
+        node = self
+        node.here_or_below.append(lease)
+        for part in parts:
+            if "**" in part:
+                break
+            node = (node.patterns if _is_pattern(part) else node.names).setdefault(part, ScopeTree())
+            node.here_or_below.append(lease)
+        node.ending_here.append(lease)
+
+    def overlapping(self, scope: str) -> Iterator[Lease]:
+        nodes = [self]
+        for part in _parts(scope):
+            if "**" in part:
+                break
+            for node in nodes:
+                yield from node.ending_here
+            nodes = [child for node in nodes for child in node._children_meeting(part)]
+        for node in nodes:
+            yield from node.here_or_below
+
+    def _children_meeting(self, part: str) -> "list[ScopeTree]":
+        if _is_pattern(part):
+            named = [child for name, child in self.names.items() if fnmatchcase(name, part)]
+            return [*named, *self.patterns.values()]
+        matching = [child for pattern, child in self.patterns.items() if fnmatchcase(part, pattern)]
+        return [self.names[part], *matching] if part in self.names else matching
+
+
+def in_the_way(
+    state: State, subject: str, scopes: Sequence[str], tree: ScopeTree | None = None
+) -> Iterator[Lease]:
+    """The leases, expired or not, on this subject or over any of these scopes. One may come twice."""
+    if own := state.leases.get(subject):
+        yield own
+    if scopes:
+        tree = tree or ScopeTree(state.leases.values())
+        for scope in scopes:
+            yield from tree.overlapping(scope)
 
 
 def grant(state: State, lease: Lease) -> Lease:

@@ -1,14 +1,12 @@
 """What a monitor's result does."""
 
-from typing import Literal
-
 from loopx.control_plane.model.records import MONITOR, Monitor
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut, fingerprint, iso
+from loopx.control_plane.model.vocabulary import Observation
 from loopx.control_plane.transitions import guard, todos
 
 FAILURES_BEFORE_NEWS = 3
-Observation = Literal["baseline", "changed", "unchanged", "failed"]
 
 
 def is_live(monitor: Monitor, now: float) -> bool:
@@ -22,26 +20,42 @@ def due_probes(state: State, now: float) -> list[Monitor]:
 
 def observe(state: State, monitor: Monitor, result: str | None, now: float) -> tuple[Observation, list[str]]:
     """Record a result (None: the same as before). Returns what it was, and any follow-up todo's id."""
-    name, digest = monitor.monitor_id, monitor.digest if result is None else fingerprint(result)
-    seen: Observation = (
-        "unchanged" if digest == monitor.digest else "changed" if monitor.digest else "baseline"
-    )
+    digest = monitor.digest if result is None else fingerprint(result)
+    seen: Observation = "changed" if monitor.digest else "baseline"
+    if digest == monitor.digest:
+        seen = "unchanged"
     # Counted from now, not from the last due time: a long sleep leaves one poll to do, not a backlog.
-    state.monitors[name] = monitor._replace(
+    monitor = monitor._replace(
         due_at=now + monitor.cadence,
         digest=digest,
         result=monitor.result if result is None else cut(result, 1000),
         unchanged=monitor.unchanged + 1 if seen == "unchanged" else 0,
         failures=0,
     )
-    if seen != "changed":
-        return seen, []
+    created = []
+    if seen == "changed" and not _is_followed_up(state, monitor):
+        created = [_add_follow_up(state, monitor, now)]
+        monitor = monitor._replace(follow_up=created[0])
+    state.monitors[monitor.monitor_id] = monitor
+    return seen, created
+
+
+def _is_followed_up(state: State, monitor: Monitor) -> bool:
+    """Whether a follow-up is open. If a turn is at work on it, its `done` will leave it open."""
+    if monitor.follow_up is None or monitor.follow_up not in state.todos:
+        return False
+    if turn := state.turn_on(monitor.follow_up):
+        state.turns[turn.turn_instance_id] = turn._replace(is_outdated=True)
+    return True
+
+
+def _add_follow_up(state: State, monitor: Monitor, now: float) -> str:
     # A probe's output comes from outside, so it stays out of the text that the agent takes as its task.
-    task = cut(monitor.on_change or f"Follow up on: {monitor.text}", 16_000)
-    text = f"{task}\n(Monitor {name} changed at {iso(now)}; `loopx monitor list` shows its result.)"
-    follow_up = todos.draft(text, now, "P1", state.new_id("todo"))
-    todos.insert(state, [follow_up], now)
-    return seen, [follow_up.todo_id]
+    name, task = monitor.monitor_id, cut(monitor.on_change or f"Follow up on: {monitor.text}", 16_000)
+    text = f"{task}\n(Monitor {name} changed at {iso(now)}; `loopx monitor list` shows its latest result.)"
+    todo = todos.draft(text, now, "P1", state.new_id("todo"))
+    todos.insert(state, [todo._replace(added_by=monitor.added_by, monitor_id=name)], now)
+    return todo.todo_id
 
 
 def fail(state: State, monitor: Monitor, why: str, now: float) -> Observation:

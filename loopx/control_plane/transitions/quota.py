@@ -1,10 +1,14 @@
 """The rolling window of slots, and the lifetime budgets."""
 
-from typing import NamedTuple
+import math
+from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.model.records import Goal, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import DAY, HOUR, MAX_NUMBER, MINUTE, iso, optional_iso
+
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import Quota, Used
 
 EXACT_SPENDS = 1500  # a larger allowance shares time buckets, so the live table stays this small
 LONGEST_MINIMUM_COOLDOWN = HOUR
@@ -79,7 +83,7 @@ def charge(state: State, turn: Turn, now: float) -> str:
     length, at = state.goal.window_hours * HOUR, turn.began_at
     if allowed_slots(state.goal) > EXACT_SPENDS:
         bucket = length / 1440
-        at = -(-at // bucket) * bucket  # up: a slot may free late, never early
+        at = math.ceil(at / bucket) * bucket  # up: a slot may free late, never early
     key = f"{at:.3f}"
     if key not in state.spends and len(state.spends) >= EXACT_SPENDS:
         for old in [old for old in state.spends if float(old) <= now - length]:
@@ -91,20 +95,30 @@ def charge(state: State, turn: Turn, now: float) -> str:
 def start_cooldown(state: State, now: float, retry_at: float | None) -> None:
     repeats = state.add("rate_limits") - 1
     minimum = min(MINUTE * 2 ** min(repeats, 10), LONGEST_MINIMUM_COOLDOWN)
-    state.set_totals(cooldown_until=max(state.totals.cooldown_until, retry_at or 0, now + minimum))
+    hold_off(state, max(state.totals.cooldown_until, retry_at or 0, now + minimum), now)
 
 
-def used(state: State) -> dict[str, float]:
+def hold_off(state: State, until: float, now: float) -> None:
+    """Open no turn until then. Cooldowns that follow each other count as one wait."""
+    totals = state.totals
+    goes_on = totals.cooldown_since and (totals.cooldown_until > now or totals.rate_limits > 1)
+    state.totals = totals._replace(
+        cooldown_until=until, cooldown_since=totals.cooldown_since if goes_on else now
+    )
+
+
+def used(state: State) -> "Used":
     totals = state.totals
     return {"turns": totals.turns, "tokens": totals.tokens, "cost_usd": totals.cost_usd}
 
 
-def report(state: State, now: float, next_eligible_at: float | None) -> dict[str, object]:
+def _left(limit: int | None, spent: int) -> int | None:
+    return None if limit is None else max(0, limit - spent)
+
+
+def report(state: State, now: float, next_eligible_at: float | None) -> "Quota":
     goal, totals, slots = state.goal, state.totals, window(state, now)
-
-    def left(limit: float | None, spent: float) -> float | None:
-        return None if limit is None else max(0, round(limit - spent, 9))
-
+    cost_left = None if goal.max_cost_usd is None else max(0, round(goal.max_cost_usd - totals.cost_usd, 9))
     return {
         "compute": goal.compute,
         "window_hours": goal.window_hours,
@@ -112,8 +126,8 @@ def report(state: State, now: float, next_eligible_at: float | None) -> dict[str
         "spent_slots": slots.spent,
         "reserved_slots": slots.reserved,
         "next_eligible_at": optional_iso(next_eligible_at),
-        "turns_left": left(goal.max_turns, totals.turns + len(state.turns)),
-        "tokens_left": left(goal.max_tokens, totals.tokens),
-        "cost_usd_left": left(goal.max_cost_usd, totals.cost_usd),
+        "turns_left": _left(goal.max_turns, totals.turns + len(state.turns)),
+        "tokens_left": _left(goal.max_tokens, totals.tokens),
+        "cost_usd_left": cost_left,
         "deadline": optional_iso(goal.deadline),
     }

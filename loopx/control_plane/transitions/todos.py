@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Literal
 
 from loopx.control_plane.model.records import OWNER_CAPABILITIES, PLAN, Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MAX_OPEN_TODOS
+from loopx.control_plane.model.vocabulary import Priority
 from loopx.control_plane.transitions import guard
 from loopx.errors import LoopxError
 
@@ -25,22 +26,21 @@ AUTHORED = (
 )
 
 
-def draft(text: str, now: float, priority: str = "P2", todo_id: str = "", **fields: Any) -> Todo:
-    return Todo(
-        priority, 0, todo_id, text, now, claimed_at=now if fields.get("claimed_by") else None, **fields
-    )
+def draft(text: str, now: float, priority: Priority = "P2", todo_id: str = "") -> Todo:
+    return Todo(priority, 0, todo_id, text, now)
 
 
-def _content(todo: Todo) -> list[object]:
-    fields = (getattr(todo, name) for name in AUTHORED)
-    return [sorted(field) if isinstance(field, list | tuple) else field for field in fields]
+def authored(todo: Todo) -> dict[str, object]:
+    """The authored fields, in a form that compares equal whatever the order of their lists."""
+    fields = ((name, getattr(todo, name)) for name in AUTHORED)
+    return {name: sorted(value) if isinstance(value, list | tuple) else value for name, value in fields}
 
 
 def add(state: State, todo: Todo, now: float) -> tuple[Todo, bool]:
     """Add a todo, or find that it is already there. Returns it, and whether it is new."""
     if todo.todo_id:
         if existing := state.todos.find(todo.todo_id):
-            if _content(existing) != _content(todo):
+            if authored(existing) != authored(todo):
                 raise LoopxError(
                     "conflict",
                     f"todo {todo.todo_id} exists, with other text or settings",
@@ -49,7 +49,7 @@ def add(state: State, todo: Todo, now: float) -> tuple[Todo, bool]:
             return existing, False
     else:
         for other in state.todos.values():
-            if other.text == todo.text and _content(other) == _content(todo):
+            if other.text == todo.text and authored(other) == authored(todo):
                 return other, False
         todo = todo._replace(todo_id=state.new_id("todo"))
     refuse_cycles({todo.todo_id: todo.after})
@@ -68,7 +68,9 @@ def insert(state: State, todos: Sequence[Todo], now: float) -> None:
     first = state.add("serial", len(todos)) - len(todos) + 1
     for serial, todo in enumerate(todos, first):
         if todo.status == "open":
-            state.todos[todo.todo_id] = todo._replace(serial=serial)
+            state.todos[todo.todo_id] = todo._replace(
+                serial=serial, claimed_at=now if todo.claimed_by else None
+            )
         else:
             state.todos.archive(todo.todo_id, todo._replace(serial=serial, closed_at=now))
             state.add(todo.status)
@@ -95,9 +97,10 @@ def refuse_cycles(prerequisites: Mapping[str, Iterable[str]]) -> None:
         TopologicalSorter(prerequisites).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
+        shown = cycle if len(cycle) <= 10 else [*cycle[:10], "…"]
         raise LoopxError(
             "dependency_cycle",
-            f"these todos would wait for each other: {' -> '.join(cycle[:10])}{' -> …' * (len(cycle) > 10)}",
+            f"these todos would wait for each other: {' -> '.join(shown)}",
             "Drop one of the dependencies.",
         ) from None
 
@@ -115,9 +118,26 @@ def require_open(state: State, todo_id: str) -> Todo:
     return todo
 
 
+def ungranted(todo: Todo) -> set[str]:
+    """The capabilities that it needs and that only the owner can give."""
+    required = OWNER_CAPABILITIES.intersection(todo.required_capabilities)
+    return set(required).difference(todo.granted_capabilities, todo.target_capabilities)
+
+
+def obstacle(state: State, todo: Todo, capabilities: Sequence[str]) -> str | None:
+    """Why a todo is not for an agent to finish now, even if its check passes."""
+    if state.is_gated(todo.todo_id):
+        return "a gate now blocks it"
+    if needed := ungranted(todo).difference(capabilities):
+        return f"it needs {' and '.join(sorted(needed))}, which only the owner can give"
+    if waits_for := [*todo.cancelled_after, *(other for other in todo.after if other in state.todos)]:
+        return f"it waits for {waits_for[0]}"
+    return None
+
+
 def update(state: State, old: Todo, new: Todo, now: float) -> bool:
     """Returns whether anything changed."""
-    if _content(old) == _content(new):
+    if authored(old) == authored(new) and old.verify_by_agent == new.verify_by_agent:
         return False
     if not set(new.after) <= set(old.after):
         refuse_cycles({**dependency_graph(state), new.todo_id: new.after})
@@ -131,7 +151,7 @@ def update(state: State, old: Todo, new: Todo, now: float) -> bool:
     return True
 
 
-def close(state: State, todo: Todo, status: str, evidence: str, now: float) -> None:
+def close(state: State, todo: Todo, status: Literal["done", "cancelled"], evidence: str, now: float) -> None:
     name = todo.todo_id
     state.todos.archive(name, todo._replace(status=status, evidence=evidence, closed_at=now))
     state.add(status)
@@ -142,7 +162,7 @@ def close(state: State, todo: Todo, status: str, evidence: str, now: float) -> N
     if status == "done":
         grant(state, set(todo.target_capabilities) - OWNER_CAPABILITIES)
         guard.next_episode(state, name)
-        state.set_totals(stalls=0)
+        state.totals = state.totals._replace(stalls=0)
     else:
         _relink_dependants(state, name)
         _withdraw_from_gates(state, name)
@@ -151,7 +171,7 @@ def close(state: State, todo: Todo, status: str, evidence: str, now: float) -> N
 
 def reopen(state: State, todo: Todo, now: float) -> None:
     refuse_cycles({**dependency_graph(state), todo.todo_id: todo.after})
-    state.add(todo.status, -1)
+    state.add("done" if todo.status == "done" else "cancelled", -1)
     insert(state, [todo._replace(status="open", closed_at=None, granted_capabilities=())], now)
     state.todos[todo.todo_id] = state.todos[todo.todo_id]._replace(serial=todo.serial)
     _relink_dependants(state, todo.todo_id)
@@ -159,7 +179,9 @@ def reopen(state: State, todo: Todo, now: float) -> None:
 
 def grant(state: State, capabilities: set[str], todos: Iterable[Todo] | None = None) -> None:
     """Grant capabilities to the todos (by default, all now open) that require them."""
-    for todo in list(state.todos.values() if todos is None else todos) if capabilities else ():
+    if not capabilities:
+        return
+    for todo in list(state.todos.values() if todos is None else todos):
         if needed := capabilities.intersection(todo.required_capabilities):
             granted = sorted(needed.union(todo.granted_capabilities))
             state.todos[todo.todo_id] = todo._replace(granted_capabilities=granted)

@@ -1,5 +1,5 @@
 """`loopx run`. The manual names its function here."""
 
-from loopx.hosts.driver.loop import run
+from loopx.hosts.driver.command import run
 
 __all__ = ["run"]

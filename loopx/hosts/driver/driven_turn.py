@@ -1,26 +1,35 @@
-"""One turn by a fresh agent process, and its settlement: the third adapter of the algebra."""
+"""One turn by a fresh agent process."""
 
 import os
 import shlex
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from loopx.control_plane.effect_program import SettlementPlan, SettlementResult, StepKind
-from loopx.control_plane.model.records import Todo, Turn
-from loopx.control_plane.transitions import goals, leases, quota, turns
-from loopx.control_plane.transitions.outcomes import Report
+from loopx.control_plane.model.outcomes import Report
+from loopx.control_plane.model.records import PLAN, Turn
+from loopx.control_plane.transitions import goals, quota
+from loopx.control_plane.transitions.subjects.kinds import is_open, text_of
 from loopx.errors import LoopxError
 from loopx.hosts import adapters, prompts
 from loopx.hosts.adapters import ADAPTERS, Launch, Reading
-from loopx.hosts.driver.seats import Seat, seated
-from loopx.runtime import checks, wiring
+from loopx.hosts.driver import recovery, settlement, silence
+from loopx.hosts.driver.slots import Note, WorkerSlot, watched
+from loopx.runtime import wiring
 from loopx.runtime.context import Context
-from loopx.runtime.effects import Effects, Usage
-from loopx.system import process
+from loopx.runtime.effects import Effects
+from loopx.system import process, settings
+
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import Packet
+
+Value = TypeVar("Value")
+LOOK_SECONDS = 0.5
+SETTLE_PATIENCE_SECONDS = 300
 
 
 class AgentSpec(NamedTuple):
@@ -31,86 +40,51 @@ class AgentSpec(NamedTuple):
     ttl: float
 
 
-def settle(effects: Effects, reports: Sequence[Report]) -> SettlementResult[Any]:
-    """Carry a turn on from whatever is committed, with the first of `reports` that passes validation.
-
-    The agent's own report, if it made one, is the committed prefix, and these are not used.
-    """
-    with effects.ctx.read() as tx:
-        turn = effects.turn = tx.state.turns.require(effects.turn.turn_instance_id)
-        identity = turns.identity(tx.state, turn)
-
-    def validate(_: None) -> tuple[Report, Todo | None] | None:
-        for report in () if turn.steps else reports:
-            try:
-                return report, effects.validate(report)
-            except LoopxError as error:
-                if error.code not in ("validation_failed", "cancelled") or report is reports[-1]:
-                    raise
-        return None
-
-    kinds: list[StepKind] = ["validation", "durable_writeback", "quota_spend", "terminal_closeout"]
-    plan = SettlementPlan.of(identity, "host", kinds)
-    result: SettlementResult[Any] = (
-        SettlementResult[None]()
-        .bind(plan.step("validation", validate))
-        .bind(plan.step("durable_writeback", lambda proved: effects.write_back(*proved) if proved else None))
-        .bind(plan.step("quota_spend", lambda _: effects.spend()))
-    )
-    if result.failure:
-        return result
-    effects.record_usage()
-    with effects.ctx.read() as tx:
-        finishes = effects.turn.outcome == "done" and goals.plan_is_finished(tx.state, tx.now)
-    if finishes or "terminal_closeout" in effects.turn.steps:
-        return result.bind(plan.step("terminal_closeout", lambda _: effects.close_out()))
-    return result
-
-
-def require(result: SettlementResult[Any]) -> None:
-    """Raise a failure, unless it only means that the goal is not ready to close."""
-    failure = result.failure
-    if failure and not (failure.step_kind == "terminal_closeout" and failure.code != "busy"):
-        raise LoopxError(failure.code, failure.reason, failure.hint)
-
-
-def renew(ctx: Context, turn_id: str, ttl: float) -> Turn:
-    """Keep a turn's lease alive, and return the turn as it is now."""
-    with ctx.write() as tx:
-        turn = tx.state.turns.require(turn_id)
-        if not turn.steps and tx.state.expiry(turn) < tx.now + ttl * 0.75:
-            lease = leases.grant(tx.state, tx.state.leases[turn.subject]._replace(expires_at=tx.now + ttl))
-            tx.commit("lease.renew", turn.subject, actor=turn.agent_id, version=lease.version)
-        return turn
-
-
 class DrivenTurn:
-    def __init__(self, ctx: Context, spec: AgentSpec, seat: Seat, packet: Mapping[str, Any]) -> None:
-        self.ctx, self.spec, self.seat, self.packet = ctx, spec, seat, packet
-        self.name: str = packet["turn"]["turn_instance_id"]
+    def __init__(self, ctx: Context, spec: AgentSpec, slot: WorkerSlot, packet: "Packet") -> None:
+        self.ctx, self.spec, self.slot, self.packet = ctx, spec, slot, packet
         self.reading = Reading()
-        self._lost = False
+        self._called_off: str | None = None
         with ctx.read() as tx:
-            self.turn, self.goal = tx.state.turns.require(self.name), tx.state.goal
-            self.record = tx.state.record_of(self.turn.subject)
+            turn = tx.state.turn_of(tx.agent_id)
+            assert turn is not None
+            self.turn, self.name, self.goal = turn, turn.turn_instance_id, tx.state.goal
+            self.text = turn.reason if turn.subject == PLAN else text_of(tx.state, turn.subject) or ""
+            self.failed_check = goals.failed_check(tx.state) if turn.subject == PLAN else None
         self.root = ctx.work_root(self.goal)
 
-    def work(self, seat_descriptor: int, failed_check: checks.Check | None) -> list[Report]:
+    def work(self, slot_descriptor: int) -> list[Report]:
         """Run the agent. Returns what the driver can report for it, best first."""
-        resets_path = self.spec.host and ADAPTERS[self.spec.host].resets_path
-        loopx = shlex.quote(wiring.loopx_program()) if resets_path else "loopx"
-        prompt = prompts.for_turn(self.packet, self.record and self.record.text, failed_check, loopx)
         try:
-            with self._renewing():
-                failed_before = self._failing_check()
-                exit_code, output, _ = self._run_agent(prompt, seat_descriptor)
-        except (KeyboardInterrupt, LoopxError):
-            self.reading = read_log(self.seat, self.name, self.spec.host) or Reading()
+            with self._watching():
+                if silence.is_done_already(self.ctx, self.turn, self.root):
+                    return [
+                        silence.PROVED._replace(is_charged=False),
+                        Report("cancelled", "The check is flaky."),
+                    ]
+                if why := self._why_call_off(has_started=False):
+                    return [Report("cancelled", f"The agent was not started: {why}.")]
+                exit_code = self._run_agent(self._prompt(), slot_descriptor)
+        except (KeyboardInterrupt, LoopxError) as error:
+            if isinstance(error, LoopxError) and error.code not in ("cancelled", "busy"):
+                raise
+            self.reading = self.slot.result_in_log(Note(self.name, self.spec.host)) or Reading()
+            self._patiently(lambda: silence.may_be_done(self.ctx, self.turn, self.root, ended_well=False))
             return [Report("cancelled", "The run was interrupted.")]
         except OSError as error:
             self.reading = Reading(text=str(error), trouble="setup")
             return [Report("cancelled", f"The agent could not start: {error}")]
-        self.reading = reading = adapters.read(self.spec.host, exit_code, output)
+        return self._patiently(lambda: self._reports(exit_code))
+
+    def _reports(self, exit_code: int | None) -> list[Report]:
+        reading, is_clean = self.reading, exit_code == 0 and not self.reading.trouble
+        with self.ctx.read() as tx:
+            has_reported = tx.state.turns.require(self.name).is_written_back
+        may_be_done = not has_reported and silence.may_be_done(
+            self.ctx, self.turn, self.root, ended_well=is_clean
+        )
+        if self._called_off:
+            return [Report("cancelled", f"The agent was stopped: {self._called_off}.")]
         if reading.trouble == "rate_limit":
             return [Report("rate-limited", reading.text, retry_at=reading.retry_at)]
         if reading.trouble:
@@ -119,34 +93,66 @@ class DrivenTurn:
             f"was stopped after {self.spec.timeout:g} seconds" if exit_code is None else f"exited {exit_code}"
         )
         stalled = Report("no-progress", f"The agent {ended} without a report. {reading.text}".strip())
-        proved = Report("done", "No report, but the owner's check failed before the turn and passes now.")
-        with self.ctx.read() as tx:  # a check that was replaced meanwhile was never seen to fail
-            todo = tx.state.todos.get(self.turn.subject)
-        return [proved, stalled] if failed_before and todo and todo.verify == failed_before else [stalled]
+        return [silence.PROVED, stalled] if may_be_done else [stalled]
 
-    def settle(self, reports: Sequence[Report]) -> Turn:
-        effects = Effects(self.ctx, self.turn, usage_of(self.reading))
-        with self._renewing():
-            require(settle(effects, reports))
+    def settle(
+        self,
+        reports: Sequence[Report],
+        closing: Callable[[], AbstractContextManager[None]],
+    ) -> Turn:
+        effects = Effects(self.ctx, self.turn, adapters.usage_of(self.reading))
+        with self._watching():
+            self._patiently(lambda: settlement.require(settlement.settle(effects, reports, closing())))
         if self.reading.trouble == "rate_limit" and effects.turn.outcome not in (None, "rate-limited"):
             with self.ctx.write() as tx:  # the agent reported, and then met the limit
                 quota.start_cooldown(tx.state, tx.now, self.reading.retry_at)
                 tx.commit("quota.cooldown")
         return effects.turn
 
-    def _failing_check(self) -> str | None:
-        todo = self.record
-        if not isinstance(todo, Todo) or todo.verify_by_agent or self.turn.reason_code != "todo_runnable":
-            return None
-        return (
-            None if todo.verify and checks.run(todo.verify, self.root, self.goal)["passed"] else todo.verify
-        )
+    def require_working_host(self, settled: Turn) -> None:
+        adapter, reading = ADAPTERS.get(self.spec.host or ""), self.reading
+        if adapter and reading.trouble == "login":
+            raise LoopxError("host_login", f"{self.spec.host}: {reading.text}", adapter.login)
+        if reading.trouble == "setup" and settled.outcome == "cancelled":  # one that reported did start
+            hint = adapter.setup if adapter else "Correct --agent-cmd; a shell runs it in the project root."
+            raise LoopxError("host_failed", f"the agent could not start: {reading.text}", hint)
 
-    def _run_agent(self, prompt: str, seat_descriptor: int) -> process.Finished:
+    def _patiently(self, action: Callable[[], Value]) -> Value:
+        """Work that was paid for is worth waiting for a store that is away."""
+        deadline = time.monotonic() + SETTLE_PATIENCE_SECONDS
+        while True:
+            try:
+                return action()
+            except LoopxError as error:
+                # A mismatch means that someone else reported it meanwhile; the next try goes on from theirs.
+                is_passing = error.code in ("busy", "identity_mismatch")
+                if not is_passing or time.monotonic() > deadline or process.interrupted.is_set():
+                    raise
+                time.sleep(LOOK_SECONDS)
+
+    def _why_call_off(self, *, has_started: bool) -> str | None:
+        with self.ctx.read() as tx:
+            state, turn = tx.state, tx.state.turns.require(self.name)
+            if turn.voided or turn.outcome == "abandoned":
+                return "its turn was taken back"
+            if turn.is_written_back or turn.has_delivered:
+                return None
+            if not is_open(state, turn.subject):
+                return f"{turn.subject} was closed"
+            if state.goal.status == "closed" or (state.goal.status == "paused" and not has_started):
+                return f"the goal was {state.goal.status}"
+            return f"{turn.subject} was gated" if state.is_gated(turn.subject) and not has_started else None
+
+    def _prompt(self) -> str:
+        resets_path = self.spec.host and ADAPTERS[self.spec.host].resets_path
+        loopx = shlex.quote(wiring.loopx_program()) if resets_path else "loopx"
+        return prompts.for_turn(self.packet, self.text, self.failed_check, loopx)
+
+    def _run_agent(self, prompt: str, slot_descriptor: int) -> int | None:
         spec, state_dir = self.spec, self.ctx.directory
         environment = {
             **(ADAPTERS[spec.host].environment if spec.host else {}),
-            **{name: value for name, value in os.environ.items() if name != "LOOPX_NOTIFY_URL"},
+            **{name: value for name, value in settings.environment().items() if name != "LOOPX_NOTIFY_URL"},
             "PATH": _path_with_loopx(),
             "LOOPX_STATE_DIR": state_dir,
             "LOOPX_STORE": self.ctx.store_url,
@@ -164,30 +170,33 @@ class DrivenTurn:
                 *ADAPTERS[spec.host].arguments(launch),
                 *spec.extra,
             ]
-        with tempfile.TemporaryFile() as stdin, self.seat.new_log(self.name) as log:
+        with tempfile.TemporaryFile() as stdin, self.slot.new_log(self.name) as log:
             stdin.write(prompt.encode())
             stdin.seek(0)
-            return process.run(
-                **seated(command, seat_descriptor, spec.timeout),
+            finished = process.run(
+                **watched(command, slot_descriptor, spec.timeout),
                 output=log,
                 timeout=spec.timeout,
-                keep_going=lambda: not self._lost,
+                keep_going=lambda: not self._called_off,
                 stdin=stdin,
                 cwd=self.root,
                 env=environment,
             )
+        self.reading = adapters.read(spec.host, finished.exit_code, finished.output)
+        return finished.exit_code
 
     @contextmanager
-    def _renewing(self) -> Iterator[None]:
+    def _watching(self) -> Iterator[None]:
+        """Keep the lease alive, and notice when the work is called off."""
         finished = threading.Event()
 
-        def keep_lease() -> None:
-            while not finished.wait(min(self.spec.ttl / 3, 30)):
+        def watch() -> None:
+            while not finished.wait(LOOK_SECONDS):
                 with suppress(LoopxError):  # the next round tries again
-                    turn = renew(self.ctx, self.name, self.spec.ttl)
-                    self._lost = turn.voided or turn.outcome == "abandoned"
+                    recovery.renew(self.ctx, self.name, self.spec.ttl)
+                    self._called_off = self._why_call_off(has_started=True)
 
-        threading.Thread(target=keep_lease, daemon=True).start()
+        threading.Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
@@ -196,21 +205,7 @@ class DrivenTurn:
 
 def _path_with_loopx() -> str:
     """Our folder goes last, lest its Python hide the project's; unless some other `loopx` would win."""
-    program, path = wiring.loopx_program(), os.environ.get("PATH", os.defpath)
+    program, path = wiring.loopx_program(), settings.foreign_variable("PATH") or os.defpath
     is_hidden = os.path.realpath(shutil.which("loopx") or program) != os.path.realpath(program)
     folder = os.path.dirname(program)
     return os.pathsep.join([folder, path] if is_hidden else [path, folder])
-
-
-def usage_of(reading: Reading) -> Usage:
-    return Usage(reading.tokens, reading.cost_usd, measured=True)
-
-
-def read_log(seat: Seat, turn_id: str, host: str | None) -> Reading | None:
-    """What an agent that we did not see to its end had printed. None if it was never started."""
-    try:
-        with open(seat.log_path(turn_id), "rb") as log:
-            log.seek(max(0, os.fstat(log.fileno()).st_size - process.KEPT_BYTES))
-            return adapters.read(host, None, log.read().decode(errors="replace"))
-    except FileNotFoundError:
-        return None

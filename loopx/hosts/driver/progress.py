@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from loopx.control_plane.model.values import inert
+from loopx.system import secrets
 
 
 class Progress(ExitStack):
@@ -44,4 +45,4 @@ class Progress(ExitStack):
 
 
 def _flat(text: str) -> str:
-    return inert(text).replace("\n", " ")
+    return inert(secrets.mask(text)).replace("\n", " ")

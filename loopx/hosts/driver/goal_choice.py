@@ -1,0 +1,98 @@
+"""Which goal a run drives: always one of the project in which it was typed, and one for each plan file."""
+
+import os
+
+from loopx.backlog.items import Backlog
+from loopx.control_plane.model.records import Goal
+from loopx.errors import LoopxError
+from loopx.runtime import creating, projects
+from loopx.runtime.context import Context
+from loopx.store import discovery
+
+
+def for_project(ctx: Context, plan_path: str | None) -> Context:
+    """The context whose state is this project's own. A plan does not go to state from further up."""
+    if plan_path is None or ctx.named_directory or ctx.store_url:
+        return ctx
+    own, goals = discovery.for_new_state(ctx.cwd), _goals(ctx)
+    is_from_above = ctx.holding_project and not discovery.is_within(plan_path, ctx.cwd)
+    for goal in goals:
+        is_named = goal.goal_id == ctx.named_goal
+        is_ours = goal.root or is_named or is_from_above or _is_linked(ctx, goal, plan_path)
+        if is_ours and projects.belongs_here(ctx, goal):
+            return ctx
+    return ctx if own == ctx.directory else ctx.derive(state_dir=own)
+
+
+def has_goals(ctx: Context) -> bool:
+    return bool(creating.existing_goals(ctx))
+
+
+def without_plan(ctx: Context) -> Context:
+    goals = [ctx.peek()] if ctx.named_goal else _goals(ctx)
+    ours = [goal for goal in goals if projects.belongs_here(ctx, goal)]
+    if not ours:
+        projects.require_here(ctx, goals[0] if goals else ctx.peek())
+    return ctx.derive(goal_id=ctx.choose(ours))
+
+
+def with_plan(ctx: Context, path: str, backlog: Backlog) -> Context | None:
+    """The goal that is linked to the file; else the only open one, if that has no plan; else None."""
+    goals = [goal for goal in _goals(ctx) if ctx.named_goal in (None, goal.goal_id)]
+    if ctx.named_goal and goals:
+        projects.require_here(ctx, goals[0])
+        if goals[0].plan and not _is_linked(ctx, goals[0], path):
+            message = f"goal {ctx.named_goal} follows {goals[0].plan}, and a goal has one plan"
+            raise LoopxError("conflict", message, "Name a new --goal-id, or leave it out.")
+        return ctx
+    ours = [goal for goal in goals if projects.belongs_here(ctx, goal)]
+    unlinked = [goal for goal in ours if not goal.plan]
+    fitting = [goal for goal in ours if _is_linked(ctx, goal, path)]
+    fitting = fitting or [goal for goal in unlinked if _has_imported(ctx, goal, backlog)]
+    still_open = [goal for goal in ours if goal.status != "closed"]
+    if (
+        not fitting
+        and len(still_open) == 1
+        and still_open[0] in unlinked
+        and _can_take_a_plan(ctx, still_open[0])
+    ):
+        fitting = still_open
+    return ctx.derive(goal_id=ctx.choose(fitting)) if fitting else None
+
+
+def create(ctx: Context, path: str) -> Context:
+    objective = f"Finish {os.path.basename(path)}"
+    name, taken, number = ctx.named_goal or creating.name_for(objective), creating.existing_goals(ctx), 1
+    while name in taken:
+        number += 1
+        name = f"{creating.name_for(objective)}-{number}"
+    ctx = ctx.derive(goal_id=name)
+    creating.create_goal(ctx, {"objective": objective, "plan": link(projects.here(ctx), path)})
+    return ctx
+
+
+def link(root: str, path: str) -> str:
+    """How a goal names its plan: the same in every worktree and clone of the project."""
+    root, path = (os.path.realpath(discovery.in_main_worktree(place)) for place in (root, path))
+    return os.path.relpath(path, root).replace(os.sep, "/") if discovery.is_within(path, root) else path
+
+
+def _goals(ctx: Context) -> list[Goal]:
+    return [ctx.for_goal(name).peek() for name in creating.existing_goals(ctx)]
+
+
+def _is_linked(ctx: Context, goal: Goal, path: str) -> bool:
+    return goal.plan == link(ctx.project_root(goal), path)
+
+
+def _has_imported(ctx: Context, goal: Goal, backlog: Backlog) -> bool:
+    with ctx.for_goal(goal.goal_id).read() as tx:
+        found = (tx.state.todos.find(item.todo_id) for item in backlog.todos[:20])
+        texts = {item.text for item in backlog.todos[:20]}
+        return any(todo.text in texts for todo in found if todo)
+
+
+def _can_take_a_plan(ctx: Context, goal: Goal) -> bool:
+    """A goal whose project is unknown may be another's, unless it is still empty."""
+    with ctx.for_goal(goal.goal_id).read() as tx:
+        return bool(goal.root or goal.origin or ctx.holding_project) or tx.state.totals.serial == 0

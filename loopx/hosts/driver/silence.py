@@ -1,0 +1,61 @@
+"""What the driver may conclude when an agent does not report.
+
+The todo is done if the owner's check was seen to fail, the files changed in a turn on that todo, and the
+check passes now. The failure is stored, so that this also holds across an interrupt or a kill.
+"""
+
+from loopx.control_plane.model.outcomes import Report
+from loopx.control_plane.model.records import Guard, Todo, Turn
+from loopx.runtime import checks
+from loopx.runtime.context import Context
+from loopx.workspace.snapshot import fingerprint
+
+PROVED = Report("done", "No report, but the owner's check failed before the work and passes now.")
+UNKNOWN = "unknown"
+
+
+def _checked_todo(ctx: Context, turn: Turn) -> tuple[Todo, Guard] | None:
+    with ctx.read() as tx:
+        todo = tx.state.todos.get(turn.subject)
+        is_checked = todo and todo.verify and not todo.verify_by_agent and not turn.is_repair
+        return (todo, tx.state.guard(turn.subject)) if todo and is_checked else None
+
+
+def _store(ctx: Context, turn: Turn, check: str = "", files: str = "", *, idle_passes: int = 0) -> None:
+    with ctx.write() as tx:
+        if turn.subject in tx.state.todos:
+            guard = tx.state.guard(turn.subject)
+            tx.state.guards[turn.subject] = guard._replace(
+                failing_check=check, failing_files=files, idle_passes=idle_passes
+            )
+            tx.commit("check.baseline", turn.subject, actor=turn.agent_id)
+
+
+def is_done_already(ctx: Context, turn: Turn, root: str) -> bool:
+    """Run the owner's check before the agent starts. True if an earlier turn's work has made it pass."""
+    if (found := _checked_todo(ctx, turn)) is None:
+        return False
+    todo, guard = found
+    failed_earlier = guard.failing_check == todo.verify
+    if checks.run(todo.verify or "", root, ctx.peek())["passed"]:
+        return failed_earlier and guard.failing_files not in (UNKNOWN, fingerprint(root))
+    if not failed_earlier:
+        _store(ctx, turn, todo.verify or "", fingerprint(root) or UNKNOWN)
+    return False
+
+
+def may_be_done(ctx: Context, turn: Turn, root: str, *, ended_well: bool) -> bool:
+    """After a turn without a report: whether a check that passes now would prove the todo."""
+    if (found := _checked_todo(ctx, turn)) is None:
+        return False
+    todo, guard = found
+    if guard.failing_check != todo.verify:  # it passed before, or was replaced meanwhile
+        if ended_well:
+            _store(ctx, turn, idle_passes=guard.idle_passes + 1)
+        return False
+    files = fingerprint(root) or UNKNOWN
+    if UNKNOWN in (files, guard.failing_files):
+        return ended_well
+    if files == guard.failing_files:
+        _store(ctx, turn)  # or another todo's edits would later pass for work on this one
+    return files != guard.failing_files

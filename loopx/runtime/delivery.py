@@ -1,0 +1,140 @@
+"""Getting notices to the owner: each to each channel, once and whole."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from loopx.control_plane.interpreters.derived_gates import foreseen_gates
+from loopx.control_plane.packet import notices
+from loopx.control_plane.packet.notices import Notice
+from loopx.errors import LoopxError
+from loopx.runtime.context import Context
+from loopx.runtime.transaction import Transaction
+from loopx.runtime.views import brief
+from loopx.system import disk, secrets, settings
+
+if TYPE_CHECKING:
+    from loopx.channels.apprise_urls import Channel
+
+LOG = "log"  # the channel of a run whose output nobody may read
+SEPARATOR = "\n\n"
+
+
+class Delivery(NamedTuple):
+    channel: Literal["apprise", "print"]
+    notices: list[Notice]
+
+
+class Piece(NamedTuple):
+    notice: Notice
+    text: str
+
+
+def standing(tx: Transaction, capabilities: Sequence[str]) -> list[Notice]:
+    gates = foreseen_gates(tx.state, tx.now, capabilities).gates.values()
+    return notices.standing(tx.state, tx.caller(), gates, tx.now)
+
+
+def _due(tx: Transaction, capabilities: Sequence[str]) -> list[Notice]:
+    return notices.untold(tx.state, standing(tx, capabilities), tx.now)
+
+
+def deliver(ctx: Context, capabilities: Sequence[str]) -> Delivery:
+    """Send what is due. With no URL it is for printing, and is told only if someone will read that."""
+    with ctx.read() as tx:
+        due = _due(tx, capabilities)
+        unlogged = [notice for notice in due if not notices.already_sent(tx.state, notice, LOG)]
+    url = settings.notify_url() if due else None
+    if url and not ctx.dry_run:
+        return Delivery("apprise", _send(ctx, capabilities, url))
+    if not ctx.driven_turn and (ctx.via != "driver" or sys.stderr.isatty()):
+        _mark_told(ctx, capabilities, due)
+        return Delivery("apprise" if url else "print", due)
+    if unlogged and not ctx.driven_turn:
+        _mark_sent(ctx, LOG, [Piece(notice, notice.message) for notice in unlogged])
+    return Delivery("print", unlogged)
+
+
+def send_if_configured(ctx: Context, capabilities: Sequence[str]) -> None:
+    if url := settings.notify_url():
+        _send(ctx, capabilities, url)
+
+
+def send_unrecorded(text: str) -> None:
+    """For when the state itself is the trouble."""
+    if url := settings.notify_url():
+        from loopx.channels.apprise_urls import channels
+
+        for channel in channels(url, "loopx"):
+            channel.send(text)
+
+
+def _send(ctx: Context, capabilities: Sequence[str], url: str) -> list[Notice]:
+    from loopx.channels.apprise_urls import channels
+
+    with _sole_sender(ctx):
+        with ctx.read() as tx:
+            due = _due(tx, capabilities)
+            outbox = {one: list(_messages(tx, due, one)) for one in channels(url, f"loopx: {ctx.goal_id}")}
+        failed = []
+        for channel, messages in outbox.items():
+            for pieces in messages:
+                if not channel.send(SEPARATOR.join(piece.text for piece in pieces)):
+                    failed.append(channel.service_name)
+                    break
+                if len(outbox) > 1 or len(messages) > 1:
+                    _mark_sent(ctx, channel.name, pieces)
+        if failed:
+            raise LoopxError(
+                "delivery_failed",
+                f"the notification was not delivered to {', '.join(failed)}",
+                "Check the URL and the network. The next `loopx notify` tries again.",
+            )
+        _mark_told(ctx, capabilities, due)
+    return due
+
+
+def _messages(tx: Transaction, due: list[Notice], channel: "Channel") -> Iterator[list[Piece]]:
+    """What the channel has not had, packed into messages that it takes."""
+    longest = channel.longest_message
+    message: list[Piece] = []
+    length = 0
+    for notice in due:
+        text = secrets.mask(notice.message)[notices.already_sent(tx.state, notice, channel.name) :]
+        for start in range(0, len(text), longest):
+            piece = Piece(notice, text[start : start + longest])
+            if message and length + len(piece.text) > longest:
+                yield message
+                message, length = [], 0
+            message.append(piece)
+            length += len(piece.text) + len(SEPARATOR)
+    if message:
+        yield message
+
+
+@contextmanager
+def _sole_sender(ctx: Context) -> Iterator[None]:
+    """Two processes on this machine must not both send what neither has marked yet."""
+    from filelock import lock_descriptor
+
+    with disk.typed_errors(ctx.directory):
+        os.makedirs(folder := os.path.join(ctx.directory, "runs"), 0o700, exist_ok=True)
+        with open(os.path.join(folder, f"{ctx.goal_id}.notify.lock"), "ab", opener=disk.private) as file:
+            lock_descriptor(file.fileno(), blocking=True)
+            yield
+
+
+def _mark_sent(ctx: Context, channel: str, pieces: list[Piece]) -> None:
+    with ctx.write() as tx:
+        for piece in pieces:
+            notices.mark_sent(tx.state, piece.notice, channel, len(piece.text))
+        tx.commit("owner.sent", text=brief(pieces[0].text))
+
+
+def _mark_told(ctx: Context, capabilities: Sequence[str], told: list[Notice]) -> None:
+    if told:
+        with ctx.write() as tx:
+            notices.mark_told(tx.state, standing(tx, capabilities), told, tx.now)
+            tx.commit("owner.notified", text=brief(told[0].text), count=len(told))
