@@ -7,14 +7,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 from loopx.system import secrets
+from loopx.system.process_tree import GRACE_SECONDS, ProcessTree, end_child
 
 KEPT_BYTES = 1024 * 1024
 TICK_SECONDS = 0.05
-GRACE_SECONDS = 2
 
 # Ctrl-C reaches only the main thread. Whoever catches it sets this, and every other thread's child stops too.
 interrupted = threading.Event()
@@ -45,22 +45,26 @@ def run(
 ) -> Finished:
     """Run a shell line or an argument list. `output` is a file opened to append: a pipe would die with us."""
     options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, **options}
-    deadline, is_whole = time.monotonic() + timeout, True
+    deadline, is_whole, tree = time.monotonic() + timeout, True, ProcessTree()
+    options["env"] = {**options.get("env", os.environ), tree.variable: "1"}
     with termination_as_interrupt():
         child = subprocess.Popen(
             command, shell=isinstance(command, str), stdout=output, start_new_session=True, **options
         )
+        tree.root = child.pid
         waiter = threading.Thread(target=child.wait, daemon=True)  # `wait` with a timeout would poll
         try:
             waiter.start()
             while waiter.is_alive() and time.monotonic() < deadline and keep_going():
                 waiter.join(TICK_SECONDS)
+                tree.keep_track()
                 is_whole &= _trim(output, 4 * KEPT_BYTES)
                 if interrupted.is_set():
                     raise KeyboardInterrupt
             exit_code = child.returncode
         finally:
-            _end_group(child, waiter)
+            end_child(child, tree)
+            waiter.join(GRACE_SECONDS)
             is_whole &= _trim(output, KEPT_BYTES)
             output.seek(0)
             data = output.read(KEPT_BYTES)
@@ -83,19 +87,6 @@ def termination_as_interrupt() -> Iterator[None]:
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
-
-
-def _end_group(child: "subprocess.Popen[bytes]", waiter: threading.Thread) -> None:
-    if not hasattr(os, "killpg"):
-        if waiter.is_alive():
-            with suppress(OSError):
-                subprocess.run(["taskkill", "/T", "/F", "/PID", str(child.pid)], capture_output=True)
-            child.kill()
-        return
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, number)
-        waiter.join(GRACE_SECONDS)
 
 
 def _trim(output: IO[bytes], limit: int) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -33,8 +34,9 @@ GEMINI_SETTINGS = {
     "telemetry": {"enabled": False},
     "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
 }
-SHELLS = {"claude": ("Bash", "command"), "codex": ("exec_command", "cmd")}
-SHELLS["gemini"] = ("run_shell_command", "command")
+OPENCODE_MODEL = {"cost": {"input": 2, "output": 10}, "limit": {"context": 10**7, "output": 4000}}
+NAMES = ("claude", "codex", "gemini", "opencode", "copilot")
+COPILOT = "copilot --acp"
 
 
 def find(name):
@@ -42,22 +44,27 @@ def find(name):
     folder = os.environ.get("LOOPX_TEST_HOSTS")
     if not folder:
         give_up = pytest.fail if os.environ.get("LOOPX_TEST_REQUIRE_ALL") == "1" else pytest.skip
-        give_up("LOOPX_TEST_HOSTS does not name a node_modules/.bin with claude, codex and gemini")
+        give_up("LOOPX_TEST_HOSTS does not name a node_modules/.bin with the agent programs")
     program = Path(folder, name).absolute()
     assert program.exists(), f"LOOPX_TEST_HOSTS holds no {name}"
     return program
 
 
 class RealHost:
-    """loopx is not on its PATH, as when it lives in a virtual environment that is not active."""
+    """loopx is not on its PATH, as when it lives in a virtual environment that is not active.
+
+    Several hosts may share a home, each with a model of its own. A run then needs the `env` of them all.
+    """
 
     def __init__(self, name, project, home, model):
         self.name, self.project, self.home, self.model = name, project, home, model
         self.program = find(name)
         self.loopx = shutil.which("loopx", path=os.path.dirname(sys.executable))
-        (home / "bin").mkdir(parents=True)
+        self.options = ["--acp", COPILOT] if name == "copilot" else ["--host", name]
+        if not (home / "bin").exists():
+            (home / "bin").mkdir(parents=True)
+            (home / "bin/node").symlink_to(shutil.which("node"))
         (home / "bin" / name).symlink_to(self.program)
-        (home / "bin/node").symlink_to(shutil.which("node"))
         self.env = {"HOME": str(home), "PATH": f"{home}/bin:/usr/bin:/bin", "SHELL": "/bin/bash"}
         self.env |= getattr(self, f"_set_up_{name}")()
         subprocess.run(["git", "init", "-q"], cwd=project, check=True)
@@ -79,22 +86,52 @@ class RealHost:
         trust = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
         return {"GOOGLE_GEMINI_BASE_URL": self.model.url, "GEMINI_API_KEY": "dummy", **trust}
 
-    def shell(self, line):
-        tool, key = SHELLS[self.name]
-        return Use(tool, {key: line})
+    def _set_up_opencode(self):
+        provider = {"npm": "@ai-sdk/openai-compatible", "models": {"scripted": OPENCODE_MODEL}}
+        provider["options"] = {"baseURL": f"{self.model.url}/v1", "apiKey": "dummy"}
+        settings = {"model": "loopback/scripted", "provider": {"loopback": provider}}
+        settings |= {"enabled_providers": ["loopback"], "autoupdate": False, "share": "disabled"}
+        (self.home / ".config/opencode").mkdir(parents=True)
+        (self.home / ".config/opencode/opencode.json").write_text(json.dumps(settings))
+        switches = ("MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+        # It installs its plugin package into each folder of settings, unless npm is offline.
+        return {f"OPENCODE_DISABLE_{switch}": "1" for switch in switches} | {"npm_config_offline": "true"}
 
-    def write(self, name, text):
-        if self.name == "codex":
-            return self.shell(f"printf {text} > {name}")
-        tool = "Write" if self.name == "claude" else "write_file"
-        return Use(tool, {"file_path": str(self.project / name), "content": text})
+    def _set_up_copilot(self):
+        settings = {"PROVIDER_BASE_URL": f"{self.model.url}/v1", "PROVIDER_API_KEY": "dummy"}
+        settings |= {"MODEL": "scripted", "OFFLINE": "true", "AUTO_UPDATE": "false"}
+        return {f"COPILOT_{name}": value for name, value in settings.items()}
+
+    def shell(self, line):
+        match self.name:
+            case "claude":
+                return Use("Bash", {"command": line})
+            case "codex":
+                return Use("exec_command", {"cmd": line})
+            case "gemini":
+                return Use("run_shell_command", {"command": line})
+        return Use("bash", {"command": line, "description": "Run it"})
+
+    def write(self, name, text, folder=None):
+        """Write a file in `folder`, such as a worker's tree; by default, in the project."""
+        path = str(Path(folder or self.project, name))
+        match self.name:
+            case "claude":
+                return Use("Write", {"file_path": path, "content": text})
+            case "codex":
+                return self.shell(f"printf %s {shlex.quote(text)} > {shlex.quote(path)}")
+            case "gemini":
+                return Use("write_file", {"file_path": path, "content": text})
+            case "opencode":
+                return Use("write", {"filePath": path, "content": text})
+        return Use("create", {"path": path, "file_text": text})
 
     def start(self, *command, prompt=""):
         options = {"cwd": self.project, "env": self.env, "text": True, "capture_output": True}
         return subprocess.run(command, input=prompt, timeout=240, **options)
 
     def run(self, *arguments):
-        return json.loads(self.start(self.loopx, "run", "--host", self.name, *arguments).stdout)
+        return json.loads(self.start(self.loopx, "run", *self.options, *arguments).stdout)
 
     def session(self, prompt):
         """A session that the user starts, having trusted the project and its hooks and allowed the shell."""
