@@ -66,6 +66,7 @@ class AcpReader(Reader):
 
     def resume(self, session_id: str, so_far: AgentResult) -> None:
         super().resume(session_id, so_far)
+        self._cost = so_far.usage.cost_usd
         self._is_prompted, self.is_finished = bool(session_id), not session_id  # the prompt is not kept
 
     def on_event(self, event: Json) -> None:

@@ -26,13 +26,26 @@ ERROR_KINDS: dict[str, ErrorKind] = {
 MODEL_TOKENS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 
 
+def _allowing(launch: Launch) -> list[str]:
+    """`--allowedTools` cannot hold a parenthesis. `--settings` can, but the user's own would replace it."""
+    options, others = [], []
+    for prefix in permissions.prefixes(launch):
+        literal = re.sub(r"[\\()*]", r"\\\g<0>", prefix)
+        if ")" in prefix:
+            others.append(f"Bash({literal} *)")
+        else:
+            options += ["--allowedTools", f"Bash({literal} *)"]
+    if others:
+        settings = json.dumps({"permissions": {"allow": others}})
+        options += ["--settings", launch.write_scratch("claude-settings.json", settings)]
+    return options
+
+
 def invocation(launch: Launch) -> Invocation:
     command = ["claude", "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
     # Only the partial messages tell a request's output tokens as soon as it ends.
     command += ["--include-partial-messages", "--add-dir", launch.exchange_dir, *launch.model_option()]
-    for prefix in permissions.prefixes(launch):
-        literal = re.sub(r"[\\()]", r"\\\g<0>", prefix)
-        command += ["--allowedTools", f"Bash({literal} *)"]
+    command += _allowing(launch)
     if launch.cost_limit is not None:
         command += ["--max-budget-usd", f"{max(launch.cost_limit, 0.000001):.6f}"]
     if launch.read_only:

@@ -6,13 +6,14 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 
 from loopx.agents import permissions, tool_calls
-from loopx.agents.events import ErrorKind, ToolCall
+from loopx.agents.events import ErrorKind, Event, ToolCall
 from loopx.agents.meter import count, model_name
 from loopx.agents.prices import Request
 from loopx.agents.program import ONE_BARE_COMMAND, Hooks, Invocation, Json, Launch, Program
-from loopx.agents.reader import Reader
+from loopx.agents.reader import MOST_OPEN_CALLS, UNKNOWN_SHAPE, Reader
 
 HOME_VARIABLE = "GEMINI_CLI_HOME"
 FAILED_COMMAND = r"(?m)^Exit Code: (?!0\b)\d"
@@ -58,7 +59,8 @@ def invocation(launch: Launch) -> Invocation:
     if "@" in prompt or prompt.lstrip().startswith("/"):
         # It would inline `@file`, rewrite `a@b.org` and run `/command`; but not in a session that it loads.
         header = {"sessionId": "prompt", "projectHash": "prompt"}
-        message = {"id": "prompt", "type": "user", "content": [{"text": prompt}]}
+        text = f"Instructions:\n\n{prompt}"  # it drops a loaded message that begins like a command
+        message = {"id": "prompt", "type": "user", "content": [{"text": text}]}
         session = f"{json.dumps(header)}\n{json.dumps(message)}\n"
         command += ["--session-file", launch.write_scratch("gemini-prompt.jsonl", session)]
         prompt = "Do as the message above says."
@@ -81,8 +83,11 @@ class GeminiReader(Reader):
         super().__init__(launch)
         self._session_file: str | None = None
         self._failed_calls: deque[str] = deque(maxlen=1000)  # the stream calls every exit code a success
+        self._results: list[Json] = []  # held until the next event, by when the file has their exit codes
 
     def on_event(self, event: Json) -> None:
+        if event["type"] != "tool_result" or len(self._results) >= MOST_OPEN_CALLS:
+            self._report_results()
         match event["type"]:
             case "init":
                 self.session_id = str(event["session_id"])
@@ -92,14 +97,24 @@ class GeminiReader(Reader):
             case "tool_use":
                 self.open_call(event["tool_id"], event)
             case "tool_result":
-                self._on_tool_result(event)
+                self._results.append(event)
             case "error":
                 self.note(event["message"])
             case "result":
                 self._on_result(event)
 
+    def take_events(self, *, is_last: bool = False) -> list[Event]:
+        if is_last:
+            self._report_results()
+        return super().take_events(is_last=is_last)
+
+    def _report_results(self) -> None:
+        while self._results:
+            self.read_files()
+            with suppress(*UNKNOWN_SHAPE):
+                self._on_tool_result(self._results.pop(0))
+
     def _on_tool_result(self, event: Json) -> None:
-        self.read_files()
         call = self.open_calls.pop(event["tool_id"])
         if event.get("error", {}).get("type") in ("policy_violation", "tool_not_registered"):
             self.refuse(call["tool_name"], call["parameters"])

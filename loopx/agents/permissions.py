@@ -41,15 +41,11 @@ def _prefix(words: list[str]) -> str:
     return " ".join(words)
 
 
-def loopx_prefixes(launch: Launch) -> list[str]:
-    return ["loopx", shlex.quote(launch.loopx)]
-
-
 def prefixes(launch: Launch) -> list[str]:
     """A command is allowed if it begins with one of these. A reviewer gets only loopx and reading git."""
     lines = () if launch.read_only else launch.allowed
     owners = [_prefix(words) for line in lines for words in _commands(line)]
-    return list(dict.fromkeys([*loopx_prefixes(launch), *READING_GIT, *owners]))
+    return list(dict.fromkeys(["loopx", shlex.quote(launch.loopx), *READING_GIT, *owners]))
 
 
 def allows(launch: Launch, line: str) -> bool:
@@ -57,7 +53,7 @@ def allows(launch: Launch, line: str) -> bool:
     if not launch.read_only and line.strip() in map(str.strip, launch.allowed):
         return True
     for token in _tokens(line):
-        if token["other"] or _runs_a_command(token[0]):
+        if token["other"] or _may_hide_a_command(token[0]):
             return False
         if token["redirection"] and not re.fullmatch(HARMLESS_REDIRECTION, token[0]):
             return False
@@ -65,7 +61,7 @@ def allows(launch: Launch, line: str) -> bool:
     return bool(commands) and all(f"{' '.join(words)} ".startswith(tuple(allowed)) for words in commands)
 
 
-def _runs_a_command(word: str) -> bool:
-    # A shell expands what is bare or in double quotes.
-    expanded = re.sub(QUOTED, lambda quoted: quoted[1] or "", word, flags=re.DOTALL)
-    return "`" in expanded or "$(" in expanded
+def _may_hide_a_command(word: str) -> bool:
+    """By substitution; or by a comment or `$'...'`, in which quotes do not pair up as we assume."""
+    expanded = re.sub(QUOTED, lambda quoted: quoted[1] or "''", word, flags=re.DOTALL)
+    return bool(re.search(r"`|\$[(']|^#", expanded))

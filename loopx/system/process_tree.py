@@ -105,11 +105,16 @@ class ProcessTree:
         """SIGTERM to every member, a grace, then SIGKILL."""
         if not (members := self.members()):
             return
-        _send(members, signal.SIGTERM)
-        deadline = time.monotonic() + GRACE_SECONDS
-        while members and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
-            members = [member for member in members if is_running(member)] or self.members()
+        try:
+            _send(members, signal.SIGTERM)
+            deadline = time.monotonic() + GRACE_SECONDS
+            while members and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+                members = [member for member in members if is_running(member)] or self.members()
+        finally:  # a second Ctrl-C only cuts the grace short
+            self._kill()
+
+    def _kill(self) -> None:
         for _ in range(MOST_ROUNDS):
             if not (members := self.members()):
                 return

@@ -163,6 +163,7 @@ def test_subagents_count_while_the_turn_runs(agent):
 
 def test_a_limit_is_waited_out_until_the_stated_time(agent, monkeypatch):
     monkeypatch.setattr(session, "RETRY_PATIENCE_SECONDS", 0.2)
+    agent.subscribe()
     resets_at = time.time() + 30 * 3600
     result = agent.work([agent.shell("git status"), Limit(resets_at)], time_limit=60)
     assert (result.error.kind, result.error.remedy, result.worked) == ("limit", "wait", True)

@@ -102,6 +102,11 @@ class RealHost:
         settings |= {"MODEL": "scripted", "OFFLINE": "true", "AUTO_UPDATE": "false"}
         return {f"COPILOT_{name}": value for name, value in settings.items()}
 
+    def subscribe(self):
+        """Claude Code tells when a `Limit` resets only under a plan, which it knows by the kind of key."""
+        if self.name == "claude":
+            self.env["CLAUDE_CODE_OAUTH_TOKEN"] = self.env.pop("ANTHROPIC_API_KEY")
+
     def shell(self, line):
         match self.name:
             case "claude":
