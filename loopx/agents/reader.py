@@ -161,6 +161,8 @@ class Reader:
         if is_last:
             self.finish_saying()
         usage = self.meter.usage(may_estimate=is_last or self.launch.cost_limit is not None)
+        if usage.unpriced_model:
+            usage = usage._replace(unpriced_model=excerpt(usage.unpriced_model, 200, self.secrets))
         if usage != self._usage:
             self._usage = usage
             self._events.append(usage)

@@ -196,6 +196,11 @@ def test_a_cost_of_zero_for_real_tokens_is_not_believed(launch):
     assert result_of("claude", launch, [make.claude_result()]).usage == Usage(0, 0)
 
 
+def test_a_models_name_is_masked_like_any_text(launch):
+    odd = launch._replace(model=f"my/{SECRET}\ud800")
+    assert result_of("opencode", odd, [make.opencode_step("a", 0)]).usage.unpriced_model == "$MY_API_KEY?"
+
+
 def test_very_many_requests_are_all_counted(launch):
     stream = [make.claude_message(str(number), 10) for number in range(10_500)]
     priced = launch._replace(prices={"claude-opus-5-6": Price(100, 0, 0)})
