@@ -94,7 +94,8 @@ def _evidence(tx: Transaction, commit: Commit) -> "results.Event | None":
         return None
     if name := entry.get("turn_instance_id"):
         turn = tx.state.turns.require(name)
-        entry["tokens"], entry["cost_usd"] = turn.tokens, turn.cost_usd
+        entry["tokens"] = turn.tokens
+        entry["cost_usd"] = None if turn.cost_kind == "unknown" else turn.cost_usd
         entry["receipts"] = [receipt.as_json() for receipt in turns.receipts(tx.ctx.goal_id, turn)]
     return entry
 

@@ -105,6 +105,10 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "results.GoalStatu
         "unanswered_messages": len(state.messages),
         "quota": quota.report(state, now, verdict.until if verdict.code == "quota_wait" else None),
         "used": quota.used(state),
+        "cost": {
+            "unknown_turns": max(0, state.totals.turns - state.totals.priced_turns),
+            "is_estimate": state.totals.has_estimates,
+        },
         "limits": {"turns": goal.max_turns, "tokens": goal.max_tokens, "cost_usd": goal.max_cost_usd},
         "recent_outcomes": state.totals.recent,
         "latest_turns": _latest_turns(state),
@@ -113,6 +117,7 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "results.GoalStatu
         "needs_owner_total": needs_total,
         "news": [cut(text, 400) for text in list(state.news.values())[-SHOWN:]],
         "news_total": len(state.news),
+        "refused": list(state.refused),
     }
 
 

@@ -1,6 +1,7 @@
 """`quota`: the decision, and the budget behind it."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from loopx.control_plane.interpreters import goal_layers
@@ -12,7 +13,7 @@ from loopx.control_plane.model.records import Turn
 from loopx.control_plane.model.verdict import POLICY_VERSION, Request, Verdict
 from loopx.control_plane.packet.building import packet
 from loopx.control_plane.packet.program import NextTurn
-from loopx.control_plane.transitions import quota, turns
+from loopx.control_plane.transitions import cooldowns, quota, turns
 from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError
 from loopx.runtime.context import Context
@@ -47,6 +48,11 @@ def should_run(
     close_when_finished: Annotated[
         bool, "When the last todo is done, close the goal and plan no more."
     ] = False,
+    host: Annotated[
+        Sequence[str],
+        "An agent program that could take the turn. Each has its own cooldown.",
+        values.identifier,
+    ] = (),
     exit_code: Annotated[bool, "Exit 3 when the answer is not to run."] = False,
 ) -> "Packet":
     """Decide whether to run, and on what. It only reads, unless it is told to begin the turn.
@@ -63,7 +69,7 @@ def should_run(
     while True:
         with ctx.open(write=begins) as tx:
             request = Request(
-                tx.agent_id, capabilities, name, todo_id, slots, closes_goal=close_when_finished
+                tx.agent_id, capabilities, name, todo_id, slots, closes_goal=close_when_finished, hosts=host
             )
             known = _known_turn(tx, request)
             request = request._replace(settled=known is not None and known.is_spent)
@@ -206,10 +212,13 @@ def cooldown(
     """
     moment = 0 if until == "none" else values.instant(until)
     with ctx.write() as tx:
+        if moment <= tx.now:
+            cooldowns.end_for_hosts(tx.state, tx.now)
         if moment != tx.state.totals.cooldown_until:
-            quota.hold_off(tx.state, moment, tx.now)
+            cooldowns.hold_off(tx.state, moment, tx.now)
             if not tx.actor.is_agent:  # the owner need not be told of a wait that they set
                 tx.state.totals = tx.state.totals._replace(cooldown_since=0)
+        if tx.state.changes:
             tx.state.touch(tx.now)
             tx.commit("quota.cooldown", until=until)
         return {**tx.result(), "cooldown_until": values.iso(moment) if moment else None}

@@ -92,9 +92,11 @@ class Effects:
 
     def record_usage(self) -> None:
         """Tokens and cost are facts, kept even when they come late or the report is refused."""
-        known = (self.usage.tokens, self.usage.cost_usd)
-        if known in ((None, None), (self.turn.tokens, self.turn.cost_usd)):
+        if self.usage == Usage():
             return
+        with self.ctx.read() as tx:
+            if turns.record_usage(tx.state.copy(), self.turn, self.usage) == self.turn:
+                return
         with self.ctx.write() as tx:
             turn = turns.record_usage(tx.state, self.reload(tx), self.usage)
             if turn != self.turn:

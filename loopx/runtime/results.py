@@ -396,6 +396,13 @@ class Limits(TypedDict):
     cost_usd: float | None
 
 
+class CostFacts(TypedDict):
+    """How far `used.cost_usd` can be trusted."""
+
+    unknown_turns: int
+    is_estimate: bool
+
+
 class LatestTurn(TypedDict):
     at: str
     agent_id: str
@@ -428,6 +435,7 @@ class GoalStatusView(TypedDict):
     unanswered_messages: int
     quota: Quota
     used: Used
+    cost: CostFacts
     limits: Limits
     recent_outcomes: str
     latest_turns: list[LatestTurn]
@@ -436,6 +444,7 @@ class GoalStatusView(TypedDict):
     needs_owner_total: int
     news: list[str]
     news_total: int
+    refused: list[str]
 
 
 class Status(Ok):
@@ -458,7 +467,7 @@ class Event(TypedDict):
     evidence: NotRequired[str]
     check: NotRequired[Check | Literal["passed", "failed"]]
     tokens: NotRequired[int]
-    cost_usd: NotRequired[float]
+    cost_usd: NotRequired[float | None]
     receipts: NotRequired[list[Receipt]]
 
 
@@ -612,7 +621,7 @@ class RunSummary(MayFail):
     turns: int
     outcomes: dict[Outcome, int]
     tokens: int
-    cost_usd: float
+    cost_usd: float | None
     seconds: float
     logs: str | None
 

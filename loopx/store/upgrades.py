@@ -8,6 +8,10 @@ def to_format_2(table: str, row: Any) -> Any:
     """A live or archived row as format 2 stores it. Rows are JSON, without the fields at their default."""
     if table == "report":
         return dict(zip(("at", "agent_id", "subject", "outcome", "evidence"), row, strict=True))
+    if table == "turn" and row.get("cost_usd"):
+        return {**row, "cost_kind": "reported"}
+    if table == "totals" and row.get("cost_usd"):
+        return {**row, "priced_turns": row.get("turns", 0)}
     if table in ("guard", "past_episode"):
         lists = {"attempts": ("outcome", "evidence"), "answers": ("question", "decision", "text")}
         named = {

@@ -38,7 +38,7 @@ def screen(result: Mapping[str, Any], width: int) -> Iterator[Text]:
             (f"{goal['goal_id'][:name_width]:<{name_width}} ", "bold"),
             (f"{label:<9} ", style),
             *_bar(done, total, 10, "green"),
-            f" {f'{done}/{total}':<9} {goal['used']['turns']:>4} turns ${goal['used']['cost_usd']:<7.2f} ",
+            f" {f'{done}/{total}':<9} {goal['used']['turns']:>4} turns {_cost(goal):<8} ",
             *_sparkline(goal["recent_outcomes"][-10:]),
         )
     if len(goals) > MOST_GOALS:
@@ -91,13 +91,21 @@ def _work_rows(goal: Goal, now: float) -> Iterator[Row]:
             yield "Until", [f"{goal['until'][:16].replace('T', ' ')} UTC, {_relative(goal['until'], now)}"]
 
 
+def _cost(goal: Goal) -> str:
+    dollars = goal["used"]["cost_usd"]
+    if goal["cost"]["unknown_turns"]:
+        return f"at least ${dollars:,.2f}" if dollars else "unknown"
+    return f"about ${dollars:,.2f}" if goal["cost"]["is_estimate"] else f"${dollars:,.2f}"
+
+
 def _budget_rows(goal: Goal, now: float) -> Iterator[Row]:
     for label, key, form in BUDGETS:
         used, limit = goal["used"][key], goal["limits"][key]
+        amount = _cost(goal) if key == "cost_usd" else form.format(used)
         if limit is not None:
-            yield label, [*_bar(used, limit, BAR_CELLS), f"  {form.format(used)} of {form.format(limit)}"]
+            yield label, [*_bar(used, limit, BAR_CELLS), f"  {amount} of {form.format(limit)}"]
         elif used or key != "tokens":
-            yield label, [form.format(used), (", no limit", "dim")]
+            yield label, [amount, (", no limit", "dim")]
     quota = goal["quota"]
     slots, allowed = quota["spent_slots"] + quota["reserved_slots"], quota["allowed_slots"]
     window = f"  {slots:,} of {allowed:,} slots in {quota['window_hours']:g}h"
@@ -121,6 +129,10 @@ def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
                 f"{turn['subject']}  {turn['evidence']}",
             ],
         )
+    for text in goal["refused"]:
+        yield "Refused", [text]
+    if goal["refused"]:
+        yield "", [('To allow a command, add it to `allow = ["..."]` in loopx.toml', "dim")]
     for text in goal["news"]:
         yield "News", [text]
     if goal["news"]:

@@ -5,7 +5,7 @@ from loopx.control_plane.interpreters.work_lane import wide_gates
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.model.values import iso
 from loopx.control_plane.model.verdict import Verdict
-from loopx.control_plane.transitions import goals
+from loopx.control_plane.transitions import cooldowns, goals
 from loopx.control_plane.transitions import quota as ledger
 from loopx.control_plane.transitions.subjects.kinds import is_open
 
@@ -64,7 +64,7 @@ def quota(situation: Situation) -> Verdict | None:
     state, goal, now, slots = situation.state, situation.goal, situation.now, situation.request.slots
     if overruns := ledger.overruns(state, now):
         return Verdict("budget_exhausted", "; ".join(overrun.reason for overrun in overruns))
-    cooldown, used = state.totals.cooldown_until, ledger.window(state, now)
+    cooldown, used = cooldowns.current(state, situation.request.hosts).until, ledger.window(state, now)
     if used.spent + used.reserved + slots > used.allowed:
         until = max(ledger.slots_free_at(state, now, slots) or 0, cooldown) or None
         return Verdict("quota_wait", f"the window's {used.allowed} slots are spent or reserved", until=until)

@@ -11,6 +11,7 @@ from loopx.control_plane.model.reasons import ReasonCode
 from loopx.control_plane.model.vocabulary import (
     AnswerDecision,
     Author,
+    CostKind,
     GateCause,
     GateDecision,
     GoalStatus,
@@ -81,6 +82,8 @@ class Totals(NamedTuple):
     voided: int = 0
     tokens: int = 0
     cost_usd: float = 0
+    priced_turns: int = 0  # those whose cost is known
+    has_estimates: bool = False
     done: int = 0
     cancelled: int = 0
     serial: int = 0  # orders todos and messages by age
@@ -98,6 +101,7 @@ class Totals(NamedTuple):
     rate_limits: int = 0
     cooldown_until: float = 0
     cooldown_since: float = 0  # when the present run of cooldowns began, unless the owner set it
+    hosts: Sequence[str] = ()  # those of the latest run
     agent_work_turns: int = 0  # turns on work that agents added, since the owner last approved of it
     last_action: ReasonCode | Literal[""] = ""
     reports: int = 0
@@ -145,6 +149,7 @@ class Turn(NamedTuple):
     worktree: str = ""
     codex_app: bool = False
     closes_goal: bool = False
+    host: str = ""  # the agent program that a run gave it to
     expires_at: float = 0  # set at writeback; until then the lease says
     task_lease_until: float = 0
     is_outdated: bool = False  # someone else has rewritten its todo
@@ -157,6 +162,7 @@ class Turn(NamedTuple):
     spend_key: str = ""
     tokens: int = 0
     cost_usd: float = 0
+    cost_kind: CostKind = "unknown"
     created: Sequence[str] = ()  # ids of the successors or the gate
     stalled: bool = False
     left_open: str | None = None  # why `done` did not close the todo
@@ -300,6 +306,15 @@ class Agent(NamedTuple):
     refusal: str = ""  # the last recorded "do not run", so that a repeat is not recorded
     applied_rrule: str | None = None
     failed_proposal: Sequence[str] = ()  # reset token, and the rule if the host named it
+
+
+class Host(NamedTuple):
+    """How an agent program has fared."""
+
+    limits: int = 0  # limits and outages in a row
+    cooldown_since: float = 0
+    cooldown_until: float = 0
+    has_worked: bool = False
 
 
 class Thread(NamedTuple):

@@ -11,6 +11,7 @@ from loopx.control_plane.model.records import (
     Goal,
     GoalCheck,
     Guard,
+    Host,
     Lease,
     Message,
     Monitor,
@@ -42,6 +43,7 @@ RECORD_TYPES: dict[str, Any] = {
     "message": Message,
     "agent": Agent,
     "thread": Thread,
+    "host": Host,
     "report": RecentTurn,
     "goal_check": GoalCheck,
     "plan_file": PlanFile,
@@ -194,6 +196,9 @@ class State:
         self.messages: Table[Message] = Table(self, "message")
         self.agents: Table[Agent] = Table(self, "agent")
         self.threads: Table[Thread] = Table(self, "thread")
+        self.hosts: Table[Host] = Table(self, "host")
+        self.refused: Table[float] = Table(self, "refused")  # when a host last refused each of a few commands
+        self.run_terms: Table[Any] = Table(self, "run_term")  # the goal's settings as files last gave them
         self.spends: Table[int] = Table(self, "spend")  # slots, by the time they count from
         self.news: Table[str] = Table(self, "news")  # what the owner is to be told once
         self.told: Table[float] = Table(self, "told")  # when a standing notice last went out

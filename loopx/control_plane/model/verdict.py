@@ -19,6 +19,7 @@ class Request(NamedTuple):
     slots: int = 1
     settled: bool = False  # the named turn is in the archive
     closes_goal: bool = False  # the host closes a finished goal itself, with no planning turn
+    hosts: Sequence[str] = ()  # the agent programs that could take the turn, best first
 
 
 class VerdictSummary(TypedDict):

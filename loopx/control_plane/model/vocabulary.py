@@ -11,6 +11,7 @@ TodoStatus = Literal["open", "done", "cancelled"]
 MessageStatus = Literal["unanswered", "answered", "withdrawn"]
 SubjectKind = Literal["todo", "message", "monitor", "plan"]
 Observation = Literal["baseline", "changed", "unchanged", "failed"]
+CostKind = Literal["reported", "estimated", "unknown"]
 # The planner is the agent that made the first plan of a goal, which is what the owner asked it for.
 Author = Literal["owner", "planner", "agent"]
 

@@ -8,7 +8,7 @@ from loopx.control_plane.model.records import Gate
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import DAY, fingerprint, iso
 from loopx.control_plane.packet.steps import Caller
-from loopx.control_plane.transitions import quota
+from loopx.control_plane.transitions import cooldowns, quota
 
 REMIND_AFTER = DAY
 # News is told once. The others stand until their cause is gone, and are told again daily.
@@ -38,13 +38,13 @@ def standing(state: State, caller: Caller, gates: Iterable[Gate], now: float) ->
 
 
 def _limits(state: State, caller: Caller, now: float) -> Iterator[Notice]:
-    goal, totals = state.goal, state.totals
+    goal = state.goal
     if overruns := quota.overruns(state, now):
         limits = fingerprint(goal.max_turns, goal.max_tokens, goal.max_cost_usd, goal.deadline)
         reason = "; ".join(overrun.reason for overrun in overruns)
         text = f"{reason[0].upper()}{reason[1:]}."
         yield Notice(f"budget:{limits}", "budget", text, caller.raise_budget(overruns).command)
-    since, until = totals.cooldown_since, totals.cooldown_until
+    until, since = cooldowns.current(state)
     if since and until > max(now, since + LONG_WAIT):
         text = f"A rate limit or cooldown holds every turn off from {iso(since)} until {iso(until)}."
         yield Notice(

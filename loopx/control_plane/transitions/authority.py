@@ -26,6 +26,8 @@ OwnerAct = Literal[
     "drop commits",
     "change a host's hooks",
     "unbind a thread",
+    "accept changed settings",
+    "have the driver write a file",
     "take another turn than the one that was opened for it",
 ]
 BUDGETS = ("compute", "max_turns", "max_tokens", "max_cost_usd", "deadline")
@@ -109,6 +111,12 @@ def _total_rules(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
             yield Refusal("send a message, which the agent takes as the owner's word")
 
 
+def _host_rules(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
+    for old, new in state.hosts.changed():
+        if old and new and max(new.cooldown_until, now) < old.cooldown_until:
+            yield Refusal("shorten a cooldown")
+
+
 def _lease_rules(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
     for old, lease in state.leases.changed():
         if lease and lease.expires_at > max(now + LONGEST_LEASE, old.expires_at if old else 0):
@@ -186,6 +194,7 @@ def _loosenings(state: State, actor: Actor, old: Todo, new: Todo, now: float) ->
 RULES: tuple[Callable[[State, Actor, float], Iterator[Refusal]], ...] = (
     _goal_rules,
     _total_rules,
+    _host_rules,
     _lease_rules,
     _monitor_rules,
     _todo_rules,

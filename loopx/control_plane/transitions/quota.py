@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.model.records import Goal, Turn
 from loopx.control_plane.model.state import State
-from loopx.control_plane.model.values import DAY, HOUR, MAX_NUMBER, MINUTE, iso, optional_iso
+from loopx.control_plane.model.values import DAY, HOUR, MAX_NUMBER, iso, optional_iso
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Quota, Used
 
 EXACT_SPENDS = 1500  # a larger allowance shares time buckets, so the live table stays this small
-LONGEST_MINIMUM_COOLDOWN = HOUR
 
 
 class Window(NamedTuple):
@@ -90,21 +89,6 @@ def charge(state: State, turn: Turn, now: float) -> str:
             del state.spends[old]
     state.spends[key] = state.spends.get(key, 0) + turn.spent_slots
     return key
-
-
-def start_cooldown(state: State, now: float, retry_at: float | None) -> None:
-    repeats = state.add("rate_limits") - 1
-    minimum = min(MINUTE * 2 ** min(repeats, 10), LONGEST_MINIMUM_COOLDOWN)
-    hold_off(state, max(state.totals.cooldown_until, retry_at or 0, now + minimum), now)
-
-
-def hold_off(state: State, until: float, now: float) -> None:
-    """Open no turn until then. Cooldowns that follow each other count as one wait."""
-    totals = state.totals
-    goes_on = totals.cooldown_since and (totals.cooldown_until > now or totals.rate_limits > 1)
-    state.totals = totals._replace(
-        cooldown_until=until, cooldown_since=totals.cooldown_since if goes_on else now
-    )
 
 
 def used(state: State) -> "Used":

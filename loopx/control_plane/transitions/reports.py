@@ -43,7 +43,8 @@ def _add_successors(state: State, turn: Turn, report: Report, priority: Priority
 
 
 def _judge(state: State, turn: Turn, report: Report, now: float) -> Turn:
-    if report.row.starts_cooldown:
+    was_never_tried = report.is_charged is False and not report.row.is_work
+    if report.row.starts_cooldown or was_never_tried:
         return turn
     if not report.row.is_charged and guard.excuse_cancel(state, turn.subject):
         return turn

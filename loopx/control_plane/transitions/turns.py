@@ -9,7 +9,7 @@ from loopx.control_plane.model.records import PLAN, Lease, RecentTurn, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MAX_NUMBER, cut
 from loopx.control_plane.model.verdict import Request, Verdict
-from loopx.control_plane.transitions import leases, quota, reports
+from loopx.control_plane.transitions import cooldowns, leases, quota, reports
 
 RECENT_TURNS, KEPT_REPORTS = 40, 3
 
@@ -20,6 +20,8 @@ class Usage(NamedTuple):
     tokens: int | None = None
     cost_usd: float | None = None
     measured: bool = False  # by the driver, and not reported by the agent
+    is_estimate: bool = False
+    is_running: bool = False  # more is to come
 
 
 def identity(goal_id: str, turn: Turn) -> SettlementIdentity:
@@ -44,7 +46,7 @@ def begin(state: State, request: Request, verdict: Verdict, ttl: float, now: flo
     held_until = own.expires_at if own else 0
     scopes = sorted({*scopes_of(state, subject), *(own.write_scopes if own else ())})
     leases.grant(state, Lease(subject, agent_id, 0, max(now + ttl, held_until), scopes, name))
-    state.totals = state.totals._replace(last_action=verdict.code, changed_at=now)
+    state.totals = state.totals._replace(last_action=verdict.code, changed_at=now, hosts=request.hosts)
     turn = Turn(
         name,
         agent_id,
@@ -58,6 +60,7 @@ def begin(state: State, request: Request, verdict: Verdict, ttl: float, now: flo
         capabilities=request.capabilities,
         concerns=verdict.missing or verdict.stuck,
         closes_goal=request.closes_goal,
+        host=cooldowns.first_free(state, request.hosts, now),
         task_lease_until=held_until,
     )
     return store(state, turn)
@@ -82,9 +85,9 @@ def write_back(state: State, turn: Turn, report: Report, now: float) -> Turn:
         last_turn=turn.turn_instance_id, must_name_turn=report.outcome == "abandoned"
     )
     if report.row.starts_cooldown:
-        quota.start_cooldown(state, now, report.retry_at)
+        cooldowns.start(state, turn.host, now, report.retry_at)
     elif counted and report.outcome != "abandoned":
-        state.totals = state.totals._replace(rate_limits=0)
+        cooldowns.note_work(state, turn.host, now)
         agent = agent._replace(answers_seen=turn.answers_seen)
     state.agents[turn.agent_id] = agent
     _remember(state, turn, report, now)
@@ -166,13 +169,19 @@ def record_usage(state: State, turn: Turn, usage: Usage) -> Turn:
     new = turn
     if usage.tokens is not None and (usage.measured or usage.tokens > turn.tokens):
         new = new._replace(tokens=usage.tokens)
-    if usage.cost_usd is not None and (usage.measured or usage.cost_usd > turn.cost_usd):
-        new = new._replace(cost_usd=usage.cost_usd)
+    is_first_cost = turn.cost_kind == "unknown"
+    if usage.cost_usd is not None and (usage.measured or is_first_cost or usage.cost_usd > turn.cost_usd):
+        new = new._replace(
+            cost_usd=usage.cost_usd, cost_kind="estimated" if usage.is_estimate else "reported"
+        )
     if new == turn:
         return turn
-    state.totals = state.totals._replace(
-        tokens=min(state.totals.tokens + new.tokens - turn.tokens, 1000 * MAX_NUMBER),
-        cost_usd=round(state.totals.cost_usd + new.cost_usd - turn.cost_usd, 9),
+    totals, is_newly_priced = state.totals, is_first_cost and new.cost_kind != "unknown"
+    state.totals = totals._replace(
+        tokens=min(totals.tokens + new.tokens - turn.tokens, 1000 * MAX_NUMBER),
+        cost_usd=round(totals.cost_usd + new.cost_usd - turn.cost_usd, 9),
+        priced_turns=totals.priced_turns + 1 if is_newly_priced else totals.priced_turns,
+        has_estimates=totals.has_estimates or (new.cost_kind == "estimated" and not usage.is_running),
     )
     return store(state, new)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import PLAN, Turn
-from loopx.control_plane.transitions import goals, quota
+from loopx.control_plane.transitions import cooldowns, goals
 from loopx.control_plane.transitions.subjects.kinds import is_open, text_of
 from loopx.errors import LoopxError
 from loopx.hosts import adapters, prompts
@@ -105,7 +105,7 @@ class DrivenTurn:
             self._patiently(lambda: settlement.require(settlement.settle(effects, reports, closing())))
         if self.reading.trouble == "rate_limit" and effects.turn.outcome not in (None, "rate-limited"):
             with self.ctx.write() as tx:  # the agent reported, and then met the limit
-                quota.start_cooldown(tx.state, tx.now, self.reading.retry_at)
+                cooldowns.start(tx.state, "", tx.now, self.reading.retry_at)
                 tx.commit("quota.cooldown")
         return effects.turn
 
