@@ -33,6 +33,15 @@ class LoopxError(Exception):
         return {"code": self.code, "message": message[:4000], "hint": hint[:1000]}
 
 
+def explained(error: BaseException) -> LoopxError:
+    """Any exception as a refusal that can be shown."""
+    if isinstance(error, LoopxError):
+        return error
+    if isinstance(error, OSError):
+        return LoopxError("os_error", str(error), "Check the current directory and its permissions.")
+    return LoopxError("internal_error", repr(error), "This is a bug. LOOPX_DEBUG=1 shows where.")
+
+
 def usage(message: str, hint: str = "Add --help to the command to see what it takes.") -> LoopxError:
     return LoopxError("usage", message, hint)
 

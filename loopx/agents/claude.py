@@ -46,13 +46,13 @@ def invocation(launch: Launch) -> Invocation:
     # Only the partial messages tell a request's output tokens as soon as it ends.
     command += ["--include-partial-messages", "--add-dir", launch.exchange_dir, *launch.model_option()]
     command += _allowing(launch)
-    if launch.cost_limit is not None:
-        command += ["--max-budget-usd", f"{max(launch.cost_limit, 0.000001):.6f}"]
     if launch.read_only:
         command += launch.extra_without((), ("--dangerously-skip-permissions",))
         command += ["--permission-mode", "dontAsk", "--tools", "Bash,Read,Grep,Glob"]  # the last one counts
     else:
         command += ["--permission-mode", "acceptEdits", *launch.extra]
+    if launch.cost_limit is not None:
+        command += ["--max-budget-usd", f"{max(launch.cost_limit, 0.000001):.6f}"]
     environment = {
         # Left alone, it retries a 429 or a bad key for three minutes.
         "CLAUDE_CODE_MAX_RETRIES": launch.environment.get("CLAUDE_CODE_MAX_RETRIES", "4"),

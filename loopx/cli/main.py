@@ -6,10 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from loopx.errors import EXIT_STATUS, LoopxError
+from loopx.errors import EXIT_STATUS, LoopxError, explained
 from loopx.system import settings
 
 if TYPE_CHECKING:
+    from loopx.hosts.forwarding import Forwarded
     from loopx.runtime.binding import Call
 
 Result = Mapping[str, Any]
@@ -32,32 +33,36 @@ def main() -> None:
 
 
 def invoke(argv: Sequence[str]) -> int:
-    from loopx.runtime.binding import Call
-
-    call, as_text = Call(next(iter(argv), ""), {}), _wants_text(argv)
+    name, arguments, as_text = next(iter(argv), ""), dict[str, Any](), _wants_text(argv)
+    result: Result
     try:
-        if (bound := _bind(argv)) is None:
+        if forwarded := _forward(argv):
+            name, arguments, result = forwarded
+        elif call := _bind(argv):
+            name, arguments = call
+            result = _execute(call, as_text=as_text)
+        else:
             return 0
-        call = bound
-        result = _execute(call, as_text=as_text)
-    except LoopxError as error:
-        result = {"ok": False, "error": error.as_json()}
     except KeyboardInterrupt:
-        result = _failure("interrupted", "interrupted", "Repeat the command; nothing is done twice.")
+        refusal = LoopxError("interrupted", "interrupted", "Repeat the command; nothing is done twice.")
+        result = {"ok": False, "error": refusal.as_json()}
     except BrokenPipeError:
         return 0
     except Exception as error:
-        if settings.variable("LOOPX_DEBUG"):
+        if settings.variable("LOOPX_DEBUG") and not isinstance(error, LoopxError):
             raise
-        if isinstance(error, OSError):
-            result = _failure("os_error", str(error), "Check the current directory and its permissions.")
-        else:
-            result = _failure("internal_error", repr(error), "This is a bug. LOOPX_DEBUG=1 shows where.")
-    return _finish(call.name, call.arguments, result, as_text=as_text)
+        result = {"ok": False, "error": explained(error).as_json()}
+    return _finish(name, arguments, result, as_text=as_text)
 
 
-def _failure(code: str, message: str, hint: str) -> Result:
-    return {"ok": False, "error": LoopxError(code, message, hint).as_json()}
+def _forward(argv: Sequence[str]) -> "Forwarded | None":
+    """In a driven turn the driver carries the command out. Hooks and the MCP server speak to the host."""
+    folder = settings.variable("LOOPX_EXCHANGE")
+    if folder is None or next(iter(argv), "") in ("hook", "mcp"):
+        return None
+    from loopx.hosts.forwarding import forward
+
+    return forward(folder, argv)
 
 
 def _wants_text(argv: Sequence[str]) -> bool:

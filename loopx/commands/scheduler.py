@@ -99,7 +99,7 @@ def bind_agent_thread(
 
     Example: loopx bind-agent-thread --thread-id 0199f0c2 --agent-id alice
     """
-    name = thread_id or next(iter(thread_ids()), None)
+    name = thread_id or next(reversed(thread_ids()), None)
     if name is None:
         raise usage("this host does not name its thread", "Pass the session's id as --thread-id.")
     values.foreign_id(name)
@@ -110,7 +110,7 @@ def bind_agent_thread(
         if unbind:
             threads.pop(name, None)
         elif not old or old.agent_id != tx.agent_id or list(old.capabilities) != list(available_capability):
-            threads[name] = Thread(tx.agent_id, available_capability)
+            threads[name] = Thread(tx.agent_id, available_capability, knows_its_id=name in thread_ids())
             if len(threads) > KEPT_THREADS:
                 del threads[next(iter(threads))]
         tx.commit("thread.unbound" if unbind else "thread.bound")

@@ -7,12 +7,13 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
+from loopx.agents import catalog
+from loopx.agents.catalog import HookedName
 from loopx.control_plane.model.reasons import ReasonCode
 from loopx.control_plane.model.records import Thread
 from loopx.control_plane.model.values import HOUR
 from loopx.errors import LoopxError, usage
 from loopx.runtime.context import Context
-from loopx.runtime.options import Host
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Transaction
 from loopx.system import settings
@@ -26,11 +27,10 @@ MAX_PAYLOAD_BYTES = 16 * 1024 * 1024
 CONTINUATIONS = 3  # Stop is refused this often without a settled turn; then the agent is let go
 CLOSED_FOR_CALLS = 10  # a flagged action may be tried again after this many others
 UNSETTLED: tuple[ReasonCode, ...] = ("settlement_unfinished", "turn_in_progress")
-PROJECT_VARIABLES = {"claude": "CLAUDE_PROJECT_DIR", "gemini": "GEMINI_PROJECT_DIR"}
 
 
 @command
-def hook(ctx: Context, host: Annotated[Host, "The host that calls."]) -> "HookAnswer":
+def hook(ctx: Context, host: Annotated[HookedName, "The host that calls."]) -> "HookAnswer":
     """Answer a host's hook event, read from stdin. It always exits 0. `loopx install` sets it up.
 
     Example: loopx hook claude
@@ -45,22 +45,23 @@ def hook(ctx: Context, host: Annotated[Host, "The host that calls."]) -> "HookAn
     return answer(ctx, host, payload)
 
 
-def answer(ctx: Context, host: str, payload: Payload) -> "HookAnswer":
+def answer(ctx: Context, host: HookedName, payload: Payload) -> "HookAnswer":
     handler = HANDLERS.get(str(payload.get("hook_event_name")))
     if handler is None:
         return {}
-    if ctx.driven_turn:  # the driver has told its agent everything, and decides itself what comes next
-        thread = Thread(ctx.named_agent or "default")
-        return handler(ctx, host, payload, thread) if handler in TOOL_HANDLERS else {}
+    if ctx.driven_turn:  # the driver tells its agent everything, and records its calls from the stream
+        can_look = handler is _before_tool and os.path.isdir(os.path.join(ctx.directory, "goals"))
+        return handler(ctx, host, payload, Thread(ctx.named_agent or "default")) if can_look else {}
     if bound := _binding(ctx, host, payload):
         goal_ctx, thread = bound
         return handler(goal_ctx, host, payload, thread)
     return _offer_session_id(payload) if payload["hook_event_name"] == "BeforeTool" else {}
 
 
-def _binding(ctx: Context, host: str, payload: Payload) -> tuple[Context, Thread] | None:
+def _binding(ctx: Context, host: HookedName, payload: Payload) -> tuple[Context, Thread] | None:
     # The agent may have changed directory; the project is then known only from the environment.
-    places = [payload.get("cwd"), settings.foreign_variable(PROJECT_VARIABLES.get(host, "")), ctx.cwd]
+    project = settings.foreign_variable(catalog.hooks(host).project_variable or "")
+    places = [payload.get("cwd"), project, ctx.cwd]
     seen, closed = set(), None
     for place in dict.fromkeys(place for place in places if isinstance(place, str) and os.path.isdir(place)):
         here = ctx.derive(cwd=place)
@@ -121,11 +122,11 @@ def _briefing(packet: Mapping[str, Any]) -> str:
     return prompts.for_thread(packet, loopx_word())
 
 
-def _start(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
+def _start(ctx: Context, host: HookedName, payload: Payload, thread: Thread) -> "HookAnswer":
     return _add_context(payload, _briefing(_packet(ctx, thread)))
 
 
-def _stop(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
+def _stop(ctx: Context, host: HookedName, payload: Payload, thread: Thread) -> "HookAnswer":
     packet = _packet(ctx, thread)
     if not packet["should_run"] and packet["reason_code"] not in UNSETTLED:
         return {}
@@ -157,12 +158,11 @@ def _files(ctx: Context) -> str:
     return digest(files) if files else ""
 
 
-def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
+def _before_tool(ctx: Context, host: HookedName, payload: Payload, thread: Thread) -> "HookAnswer":
     from loopx.episode.alarms import futile_call
     from loopx.episode.plain import digest
-    from loopx.hosts.tool_calls import call_of
 
-    if (call := call_of(payload)) is None:
+    if not (call := catalog.hooks(host).read_call(payload)).counted:
         return {}
     with ctx.read() as tx:
         if tx.state.goal.status == "closed":  # nothing is recorded any more, so a flag would never age
@@ -180,13 +180,11 @@ def _before_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> "
     )
 
 
-def _after_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> "HookAnswer":
+def _after_tool(ctx: Context, host: HookedName, payload: Payload, thread: Thread) -> "HookAnswer":
     from loopx.control_plane.transitions.guard import call_limits
-    from loopx.hosts.tool_calls import call_of, result_of
 
-    if (call := call_of(payload)) is None:
+    if not (call := catalog.hooks(host).read_call(payload)).counted:
         return {}
-    observation, failed = result_of(host, payload)
     files = _files(ctx)
     with ctx.write() as tx:
         if tx.state.goal.status == "closed":
@@ -195,7 +193,12 @@ def _after_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> "H
         episode = tx.state.episode(subject)
         before = episode.alarm(limits)
         episode.step(
-            call.action, observation, error=failed, writes=call.writes, label=call.label, files=files
+            call.action,
+            call.observation,
+            error=call.failed,
+            writes=call.writes,
+            label=call.label,
+            files=files,
         )
         alarm = episode.alarm(limits)
         tx.commit("episode.call", subject, actor=thread.agent_id, text=call.label[:80])
@@ -204,7 +207,6 @@ def _after_tool(ctx: Context, host: str, payload: Payload, thread: Thread) -> "H
     return {}
 
 
-TOOL_HANDLERS = (_before_tool, _after_tool)
 HANDLERS = {
     "SessionStart": _start,  # also after a compaction
     **dict.fromkeys(("PreToolUse", "BeforeTool"), _before_tool),

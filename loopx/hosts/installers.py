@@ -6,62 +6,69 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
+from loopx.agents import catalog
+from loopx.agents.catalog import HookedName
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
 from loopx.hosts import prompts
-from loopx.runtime import wiring
+from loopx.runtime import run_settings, wiring
 from loopx.runtime.context import Context
-from loopx.runtime.options import Capabilities, Host
+from loopx.runtime.options import Capabilities
 from loopx.runtime.signature import command
 from loopx.store import discovery
 from loopx.system import disk
+from loopx.system import settings as system_settings
 
 if TYPE_CHECKING:
     from loopx.runtime import results
 
 LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
+HOOK_SECONDS = 20
 OUR_MARK = "Written by `loopx install`"
-TRUST = {
-    "claude": "Start `claude` here once and accept its trust prompt; restart any open session.",
-    "codex": "Start `codex` here, trust the project and review /hooks. Until then it silently skips them.",
-    "gemini": "Start `gemini` here and trust the folder. Project hooks do not run in an untrusted one.",
-}
 
 
 @command
 def install(
     ctx: Context,
-    target: Annotated[Host | Literal["cron", "systemd"], "What to wire loopx into."],
+    target: Annotated[HookedName | Literal["cron", "systemd"], "What to wire loopx into."],
     run_arguments: Annotated[
         Sequence[str], "After --: more arguments for `loopx run`.", values.system_text
     ] = (),
     *,
-    host: Annotated[Host | None, "For cron and systemd: the agent to run. Default: claude."] = None,
+    host: Annotated[
+        str | None,
+        "For cron and systemd: the agent to run. Default: as set, else claude.",
+        run_settings.host_list,
+    ] = None,
     agent_cmd: Annotated[str | None, "For cron and systemd: or this command.", values.system_text] = None,
 ) -> "results.Installed | results.Text":
     """Add hooks and a skill to this project's settings for a host, or print an entry for cron or systemd.
 
     Example: loopx install claude --dry-run
     """
-    if target in ("cron", "systemd"):
+    if target == "cron" or target == "systemd":
         if host and agent_cmd:
             raise usage("give either --host or --agent-cmd")
         agent = ["--agent-cmd", agent_cmd] if agent_cmd else ["--host", host or "claude"]
+        if not (host or agent_cmd) and _is_agent_set(ctx, run_arguments):
+            agent = []
         return {"ok": True, "text": _schedule(ctx, target, [*agent, *run_arguments])}
     if host or agent_cmd or run_arguments:
         raise usage("--host, --agent-cmd and arguments after -- go with cron and systemd")
     where = ["--state-dir", ctx.named_directory] if ctx.named_directory else []
-    # `|| true`: if loopx is ever removed, Gemini CLI would take the failure for "keep working".
-    line = f"{wiring.loopx_word()} {shlex.join(['hook', target, *where])} || true"
+    hooks = catalog.hooks(target)
+    line = hooks.line(f"{wiring.loopx_word()} {shlex.join(['hook', target, *where])}")
     changed = _rewire(ctx, target, line)
     then = "Ask the agent to use the loopx skill. Hooks act only in threads that it binds."
-    return {"ok": True, "host": target, "changed": changed, "trust": TRUST[target], "then": then}
+    return {"ok": True, "host": target, "changed": changed, "trust": hooks.trust, "then": then}
 
 
 @command
-def uninstall(ctx: Context, host: Annotated[Host, "The host to take loopx out of."]) -> "results.Uninstalled":
+def uninstall(
+    ctx: Context, host: Annotated[HookedName, "The host to take loopx out of."]
+) -> "results.Uninstalled":
     """Remove what `install` added, and nothing else.
 
     Example: loopx uninstall claude
@@ -81,11 +88,19 @@ def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -
     return {"ok": True, "text": text.strip()}
 
 
-def _rewire(ctx: Context, host: str, line: str | None) -> list[str]:
+def _is_agent_set(ctx: Context, run_arguments: Sequence[str]) -> bool:
+    from loopx.hosts.driver.approval import ProjectSettings
+
+    sources = run_settings.resolve({}, ProjectSettings(ctx).text()).sources
+    in_a_file = any(sources.get(name, "environment") != "environment" for name in run_settings.AGENT_CHOICES)
+    return in_a_file or any(word.startswith(("--acp", "--host", "--agent-cmd")) for word in run_arguments)
+
+
+def _rewire(ctx: Context, host: HookedName, line: str | None) -> list[str]:
     """Make loopx's hooks be `line`, or remove them. Returns the files that change."""
     ctx.require_owner("change a host's hooks")
-    root, plan = discovery.worktree(ctx.cwd) or ctx.holding_project or ctx.cwd, wiring.HOSTS[host]
-    path, skill = os.path.join(root, plan.settings), os.path.join(root, plan.skill)
+    root, plan = discovery.worktree(ctx.cwd) or ctx.holding_project or ctx.cwd, catalog.hooks(host)
+    path, skill = os.path.join(wiring.hooks_root(root, plan), plan.settings), os.path.join(root, plan.skill)
     before = wiring.read_settings(path)
     after, writes = _merged(before, host, line, path), dict[str, str | None]()
     if after != before:
@@ -95,6 +110,9 @@ def _rewire(ctx: Context, host: str, line: str | None) -> list[str]:
     existing, wanted = _text_of(skill), line and prompts.SKILL + prompts.where(wiring.loopx_word())
     if (existing is None or OUR_MARK in existing) and existing != wanted:
         writes[skill] = wanted
+    for former in (os.path.join(root, name) for name in plan.former_skills):
+        if OUR_MARK in (_text_of(former) or ""):
+            writes[former] = None
     if not ctx.dry_run:
         for target, content in writes.items():
             with disk.typed_errors(target):
@@ -112,9 +130,13 @@ def _text_of(path: str) -> str | None:
         return file.read()
 
 
-def _merged(settings: dict[str, Any], host: str, line: str | None, path: str) -> dict[str, Any]:
-    plan, hooks = wiring.HOSTS[host], dict(settings.get("hooks", {}))
-    ours = {"hooks": [{"type": "command", "command": line, "timeout": plan.timeout}]}
+def _merged(settings: dict[str, Any], host: HookedName, line: str | None, path: str) -> dict[str, Any]:
+    plan, hooks = catalog.hooks(host), dict(settings.get("hooks", {}))
+    ours = {
+        "hooks": [
+            {"type": "command", "command": line, "timeout": HOOK_SECONDS * plan.timeout_units_per_second}
+        ]
+    }
     for event in plan.events:
         groups = hooks.get(event, [])
         if not isinstance(groups, list):
@@ -160,7 +182,11 @@ def _schedule(ctx: Context, target: str, arguments: list[str]) -> str:
     options += [] if ctx.store_url else ["--state-dir", ctx.directory]
     root, search_path = map(shlex.quote, (ctx.work_root(goal), os.pathsep.join(dict.fromkeys(folders))))
     words = [wiring.loopx_program(), "run", "--once", *options, *arguments]
-    job = f"cd {root} && PATH={search_path} {shlex.join(words)}"
+    homes = [name for host in get_args(catalog.HostName) for name in catalog.load(host).home_variables]
+    moved = [
+        f"{name}={shlex.quote(value)} " for name in homes if (value := system_settings.foreign_variable(name))
+    ]
+    job = f"cd {root} && {''.join(moved)}PATH={search_path} {shlex.join(words)}"
     if not job.isprintable():
         raise usage(
             f"a {target} entry cannot hold a line break or control character", "Put the command in a script."
@@ -186,6 +212,7 @@ Type=oneshot
 ExecStart=/bin/sh -c "{job}"
 
 # Save as ~/.config/systemd/user/{unit}.timer, then: systemctl --user enable --now {unit}.timer
+# So that it also runs while you are logged out: loginctl enable-linger
 [Timer]
 OnActiveSec=0
 OnUnitInactiveSec=3min

@@ -9,8 +9,10 @@ import orjson
 from loopx import __version__
 from loopx.commands import episode, gate, monitor, quota, settlement, todo
 from loopx.errors import LoopxError, needs_extra, usage
+from loopx.hosts import forwarding
 from loopx.runtime.context import Context
 from loopx.runtime.signature import command, parameters
+from loopx.system import settings
 
 if TYPE_CHECKING:
     from loopx.runtime.results import Ok
@@ -45,7 +47,8 @@ def mcp(ctx: Context) -> "Ok":
 
     Example: loopx mcp --agent-id alice
     """
-    build(ctx).run()
+    settings.inherit_from_parent()
+    build(ctx.derive()).run()
     return {"ok": True}
 
 
@@ -115,6 +118,8 @@ def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Mapping[str, An
         ]:
             raise usage(f"arguments: {', '.join(wrong)}", f"{name} takes {', '.join(known)}.")
         options = {known[key].name: value for key, value in given.items()}
+        if folder := settings.variable("LOOPX_EXCHANGE"):
+            return forwarding.forward_call(folder, TOOLS[name], {**options, **scope})
         result: Mapping[str, Any] = TOOLS[name](ctx.derive(via="mcp", **scope), **options)
         return result
     except LoopxError as error:

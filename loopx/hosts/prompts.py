@@ -1,11 +1,14 @@
 """What agents are told. Users' text is fenced, so that it cannot pass for loopx's own words."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from loopx.control_plane.model.records import GoalCheck
+from loopx.control_plane.model.records import PLAN
 from loopx.control_plane.model.values import inert
+from loopx.control_plane.transitions import goals
+from loopx.control_plane.transitions.subjects.kinds import text_of
+from loopx.runtime.context import Context
 from loopx.system.secrets import mask
 
 OUTCOMES = """\
@@ -92,20 +95,38 @@ def _steps(packet: Mapping[str, Any], *owners: str) -> Iterator[str]:
             yield f"  {step['command']}{needs}" if step["command"] else "  (do the work)"
 
 
-def for_turn(
-    packet: Mapping[str, Any], whole_text: str | None, failed_check: GoalCheck | None, loopx: str
-) -> str:
+class Surroundings(NamedTuple):
+    """What the driver knows about the place in which its agent works."""
+
+    loopx: str = "loopx"  # the word that calls loopx there
+    advice: str = ""
+    allowed: Sequence[str] | None = None  # the beginnings of the commands that it may run; None: any
+    instructions: str = ""
+    notes: Sequence[str] = ()
+
+
+def for_turn(ctx: Context, packet: Mapping[str, Any], surroundings: Surroundings) -> str:
     """The prompt of a fresh agent whose turn is already open."""
+    with ctx.read() as tx:
+        turn = tx.state.turns.require(packet["turn"]["turn_instance_id"])
+        whole_text = None if turn.subject == PLAN else text_of(tx.state, turn.subject)
+        failed = goals.failed_check(tx.state) if turn.subject == PLAN else None
     parts = ["You are doing one turn of a long task that loopx manages. Do only this, report it, and end."]
-    parts += _context(packet, whole_text)
-    if failed_check:
-        parts.append(_fenced("The goal's check fails", f"$ {failed_check.command}\n{failed_check.output}"))
-    parts.append(
-        "Before you end, report with:\n" + list(_steps(packet, "agent"))[-1].replace("loopx", loopx, 1)
-    )
+    parts += [*_context(packet, whole_text), *surroundings.notes]
+    if failed:
+        parts.append(_fenced("The goal's check fails", f"$ {failed.command}\n{failed.output}"))
+    if surroundings.instructions:
+        parts.append(_fenced("The owner's instructions", surroundings.instructions))
+    if surroundings.allowed is not None:
+        parts.append(
+            _fenced("Beside loopx, you may run commands that begin", "\n".join(surroundings.allowed))
+        )
+    parts.append(f"`{surroundings.loopx} check` runs the owner's checks. {surroundings.advice}")
+    report = list(_steps(packet, "agent"))[-1].replace("loopx", surroundings.loopx, 1)
+    parts.append(f"Before you end, report with:\n{report}")
     if packet["effective_action"] != "monitor_poll":
         parts.append(OUTCOMES)
-    return "\n\n".join(parts) + "\n" + where(loopx)
+    return "\n\n".join(parts) + "\n" + where(surroundings.loopx)
 
 
 def for_thread(packet: Mapping[str, Any], loopx: str) -> str:

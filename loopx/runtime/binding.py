@@ -1,7 +1,7 @@
 """Binds a well-formed command line straight to one command's signature, importing only that command."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loopx.errors import usage
@@ -60,6 +60,24 @@ def bind(argv: Sequence[str]) -> Call | None:
     if positionals or (name and name not in catalog.COMMANDS):
         return None
     return Call(name or "status", values)
+
+
+def unbind(function: Callable[..., Any], arguments: Mapping[str, Any]) -> list[str]:
+    """The words that bind to this call of a command."""
+    place = (function.__module__.removeprefix("loopx."), function.__name__)
+    name = next(name for name, found in catalog.COMMANDS.items() if found == place)
+    declared = {parameter.name: parameter for parameter in [*parameters(function), *COMMON]}
+    options, positionals = [], []
+    for key, parameter in declared.items():
+        value = parameter.convert(arguments[key]) if key in arguments else None
+        if value is None or value is False:
+            continue
+        for item in value if parameter.repeats else [value]:
+            if parameter.positional:
+                positionals.append(str(item))
+            else:
+                options.append(parameter.flag if item is True else f"{parameter.flag}={item}")
+    return [*name.split(), *options, "--", *positionals]
 
 
 def _take(parameter: Parameter, attached: str | None, words: Iterator[str], values: dict[str, Any]) -> bool:

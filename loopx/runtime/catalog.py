@@ -14,6 +14,7 @@ GROUPS = {
     "inbox": "Steer a running goal.",
     "scheduler": "Tell loopx what the host's scheduler did.",
     "episode": "Record what was tried.",
+    "settings": "See what `run` goes by.",
     "memory": "Record what helped, across episodes.",
 }
 
@@ -57,6 +58,8 @@ COMMANDS = {
     **_group("", "commands.transfer", "export", "restore"),
     **_group("", "commands.reference", "schema"),
     **_group("", "hosts.driver", "run"),
+    **_group("settings", "hosts.settings_commands", "show", "accept"),
+    **_group("", "commands.check", "check"),
     **_group("", "hosts.hooks", "hook"),
     **_group("", "hosts.installers", "install", "uninstall", "heartbeat_prompt"),
     **_group("", "hosts.mcp_server", "mcp"),

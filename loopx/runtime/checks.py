@@ -16,14 +16,29 @@ TAIL_CHARACTERS = 2000
 
 
 class CheckFailed(LoopxError):
-    def __init__(self, check: "Check", hint: str = "Fix what it reports, then repeat the command.") -> None:
+    def __init__(
+        self,
+        check: "Check",
+        hint: str = "Fix what it reports, then repeat the command.",
+        *,
+        with_output: bool = True,
+    ) -> None:
         ended = "timed out" if check["exit_code"] is None else f"exited {check['exit_code']}"
-        message = f"the check `{cut(check['command'], 200)}` {ended}\n{check['output']}".strip()
+        message = f"the check `{cut(check['command'], 200)}` {ended}"
+        if with_output:
+            message = f"{message}\n{check['output']}".strip()
         super().__init__("validation_failed", message, hint)
         self.check = check
 
 
-def run(command: str, root: str, goal: Goal) -> "Check":
+class AgentMustRun(Exception):
+    """The driver runs no check that an agent wrote. It asks that agent's shell for the result."""
+
+    def __init__(self, command: str, root: str, timeout: float) -> None:
+        self.command, self.root, self.timeout = command, root, timeout
+
+
+def run(command: str, root: str, timeout: float) -> "Check":
     from loopx.system import process
 
     if not os.path.isdir(root):
@@ -33,12 +48,12 @@ def run(command: str, root: str, goal: Goal) -> "Check":
             "Put the folder back; or settle the turn as cancelled, and begin another.",
         )
     try:
-        finished = process.shell(command, root, goal.check_timeout)
+        finished = process.shell(command, root, timeout)
     except KeyboardInterrupt:
         raise LoopxError("cancelled", "the check was interrupted", "Repeat the command.") from None
     output = finished.output
     if finished.exit_code is None:
-        output += f"\n(stopped after {goal.check_timeout:g} seconds)"
+        output += f"\n(stopped after {timeout:g} seconds)"
     return {
         "command": command,
         "passed": finished.exit_code == 0,
@@ -60,7 +75,11 @@ def require(ctx: Context, todo: Todo, root: str, *, actor: str | None = None) ->
             f"The owner can read it with `loopx todo show {todo.todo_id}`, and approve it with "
             f"`loopx todo update {todo.todo_id} --verify COMMAND`. An agent can settle as blocked and ask.",
         )
-    check = run(todo.verify, root, goal)
+    if todo.verify_by_agent and ctx.driven:
+        if not (check := ctx.driven.checked) or check["command"] != todo.verify:
+            raise AgentMustRun(todo.verify, root, goal.check_timeout)
+    else:
+        check = run(todo.verify, root, goal.check_timeout)
     if check["passed"]:
         return check
     with ctx.write() as tx:

@@ -31,7 +31,7 @@ def close_goal(ctx: Context, closing: Closing) -> "Check | None":
         goal, before = tx.state.goal, tx.state.totals
     check = None
     if goal.verify and goal.status != "closed" and not (closing.skips_check or ctx.dry_run):
-        check = checks.run(goal.verify, closing.root, goal)
+        check = checks.run(goal.verify, closing.root, goal.check_timeout)
     with ctx.write() as tx:
         if check:
             name = closing.turn.turn_instance_id if closing.turn else None

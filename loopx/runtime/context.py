@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
-from typing import Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack
 
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Goal
@@ -19,6 +19,20 @@ from loopx.store.files import FileStore
 from loopx.store.protocol import Ledger, Store
 from loopx.system import settings
 
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import Check
+
+
+class Driven(NamedTuple):
+    """The agent for which the driver is carrying a command out. None of this hangs on the environment."""
+
+    turn_id: str
+    agent_id: str
+    has_shell: bool
+    state_directory: str
+    root: str  # where it works
+    checked: "Check | None" = None  # the result of a check that an agent wrote, from its own shell
+
 
 class Circumstances(TypedDict, total=False):
     dry_run: bool
@@ -27,6 +41,7 @@ class Circumstances(TypedDict, total=False):
     cwd: str | os.PathLike[str] | None
     store_url: str | None
     via: Literal["call", "mcp", "driver"]
+    driven: Driven | None
 
 
 class Options(Circumstances, total=False):
@@ -74,6 +89,9 @@ class Context:
         self.driven_turn = (
             None if self.via == "driver" else _setting(None, "", "LOOPX_TURN_ID", values.foreign_id)
         )
+        self.driven = given.get("driven")
+        if self.driven:
+            self.driven_turn, self.named_agent = self.driven.turn_id, self.driven.agent_id
         store_url = given.get("store_url")
         self.store_url = (settings.variable("LOOPX_STORE") or "") if store_url is None else store_url
         moment = _setting(given.get("now"), "now", "LOOPX_NOW", values.instant)
@@ -93,6 +111,8 @@ class Context:
 
     @cached_property
     def directory(self) -> str:
+        if self.driven:
+            return self.driven.state_directory
         return self.named_directory or (self._nearest.state if self._nearest else discovery.user_directory())
 
     @property
@@ -160,6 +180,8 @@ class Context:
 
     def project_root(self, goal: Goal) -> str:
         """Where probes run. A goal kept inside its project follows the project when that moves."""
+        if self.driven and not self.holding_project:
+            return self.driven.root
         if goal.root and not self.store_url and os.path.isdir(goal.root):
             return goal.root
         return self.holding_project or discovery.worktree(self.cwd) or self.cwd
@@ -175,10 +197,14 @@ class Context:
 
     def work_root(self, goal: Goal) -> str:
         """Where this caller's checks run: the project root, in the caller's own worktree of it."""
+        if self.driven:
+            return self.driven.root
         return discovery.in_worktree_of(self.cwd, self.project_root(goal))
 
     def actor(self, state: State | None = None) -> Actor:
         """Who is calling. Without a goal's state, a thread that is bound to any goal here is an agent's."""
+        if self.driven:
+            return Actor(self.driven.agent_id, is_agent=True, has_shell=self.driven.has_shell)
         bound = threads.bound_agent(state) if state else self._bound_anywhere()
         is_confined = bool(self.driven_turn) or self.via == "mcp"
         return Actor(

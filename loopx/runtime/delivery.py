@@ -10,10 +10,11 @@ from loopx.control_plane.interpreters.derived_gates import foreseen_gates
 from loopx.control_plane.packet import notices
 from loopx.control_plane.packet.notices import Notice
 from loopx.errors import LoopxError
+from loopx.runtime import run_settings
 from loopx.runtime.context import Context
 from loopx.runtime.transaction import Transaction
 from loopx.runtime.views import brief
-from loopx.system import disk, secrets, settings
+from loopx.system import disk, secrets
 
 if TYPE_CHECKING:
     from loopx.channels.apprise_urls import Channel
@@ -46,7 +47,7 @@ def deliver(ctx: Context, capabilities: Sequence[str]) -> Delivery:
     with ctx.read() as tx:
         due = _due(tx, capabilities)
         unlogged = [notice for notice in due if not notices.already_sent(tx.state, notice, LOG)]
-    url = settings.notify_url() if due else None
+    url = run_settings.notify_url() if due else None
     if url and not ctx.dry_run:
         return Delivery("apprise", _send(ctx, capabilities, url))
     if not ctx.driven_turn and (ctx.via != "driver" or sys.stderr.isatty()):
@@ -58,13 +59,13 @@ def deliver(ctx: Context, capabilities: Sequence[str]) -> Delivery:
 
 
 def send_if_configured(ctx: Context, capabilities: Sequence[str]) -> None:
-    if url := settings.notify_url():
+    if url := run_settings.notify_url():
         _send(ctx, capabilities, url)
 
 
 def send_unrecorded(text: str) -> None:
     """For when the state itself is the trouble."""
-    if url := settings.notify_url():
+    if url := run_settings.notify_url():
         from loopx.channels.apprise_urls import channels
 
         for channel in channels(url, "loopx"):

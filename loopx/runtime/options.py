@@ -9,7 +9,6 @@ from loopx.runtime.signature import OWNERS_OWN, AtMost
 MOST_CAPABILITIES = 16
 _count = values.between(1, 10**9)
 
-Host = Literal["claude", "codex", "gemini"]
 TodoId = Annotated[str, "The todo's id.", values.identifier]
 Capabilities = Annotated[
     Sequence[str],

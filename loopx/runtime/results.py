@@ -626,6 +626,22 @@ class RunSummary(MayFail):
     logs: str | None
 
 
+class Setting(TypedDict):
+    key: str
+    value: object
+    source: str
+
+
+class Settings(Ok):
+    settings: list[Setting]
+    held: str | None
+
+
+class Checked(MayFail):
+    checks: list[Check]
+    note: NotRequired[str]
+
+
 class RunPreview(Ok):
     would_do: str
 

@@ -6,32 +6,21 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, get_args
 
+from loopx.agents import catalog
 from loopx.errors import LoopxError
+from loopx.store import discovery
 from loopx.system import disk
 
-
-class Wiring(NamedTuple):
-    settings: str
-    skill: str
-    events: tuple[str, ...]
-    timeout: int  # in the host's own unit
+if TYPE_CHECKING:
+    from loopx.agents.program import Hooks
 
 
-_TOOLS = ("SessionStart", "PreToolUse", "PostToolUse")
-HOSTS = {
-    "claude": Wiring(
-        ".claude/settings.json", ".claude/skills/loopx/SKILL.md", (*_TOOLS, "PostToolUseFailure", "Stop"), 20
-    ),
-    "codex": Wiring(".codex/hooks.json", ".codex/skills/loopx/SKILL.md", (*_TOOLS, "Stop"), 20),
-    "gemini": Wiring(
-        ".gemini/settings.json",
-        ".gemini/skills/loopx/SKILL.md",
-        ("SessionStart", "BeforeTool", "AfterTool", "AfterAgent"),
-        20_000,
-    ),
-}
+def hooks_root(root: str, hooks: "Hooks") -> str:
+    """The checkout whose settings a host reads when it works in `root`."""
+    return discovery.in_main_worktree(root) if hooks.reads_main_checkout else root
 
 
 def loopx_program() -> str:
@@ -74,6 +63,7 @@ def our_words(hook: object, host: str) -> list[str] | None:
         words = shlex.split(str(hook.get("command"))) if isinstance(hook, dict) else []
     except ValueError:
         return None
+    words = words[1:] if words[:1] == ["&"] else words  # PowerShell's call operator
     is_ours = words[1:3] == ["hook", host] and os.path.basename(words[0]) in ("loopx", "loopx.exe")
     return words if is_ours else None
 
@@ -83,22 +73,35 @@ def hooks_in(group: object) -> list[Any]:
     return hooks if isinstance(hooks, list) else []
 
 
+def _our_hooks(configured: dict[str, Any], host: str) -> dict[str, list[str]]:
+    return {
+        event: words
+        for event, groups in configured.items()
+        for group in (groups if isinstance(groups, list) else ())
+        for hook in hooks_in(group)
+        if (words := our_words(hook, host))
+    }
+
+
+def _has_hooks(path: str, host: str) -> bool:
+    with suppress(LoopxError):
+        return bool(_our_hooks(read_settings(path).get("hooks", {}), host))
+    return False
+
+
 def problems(root: str) -> Iterator[str]:
-    for host, wiring in HOSTS.items():
-        path = os.path.join(root, wiring.settings)
+    for host in get_args(catalog.HookedName):
+        wiring = catalog.hooks(host)
+        path = os.path.join(hooks_root(root, wiring), wiring.settings)
         try:
             configured = read_settings(path).get("hooks", {})
         except LoopxError as error:
             if os.path.exists(os.path.join(root, wiring.skill)):  # otherwise it is none of our business
                 yield error.message
             continue
-        ours = {
-            event: words
-            for event, groups in configured.items()
-            for group in (groups if isinstance(groups, list) else ())
-            for hook in hooks_in(group)
-            if (words := our_words(hook, host))
-        }
+        ours = _our_hooks(configured, host)
+        if not ours and path != (unread := os.path.join(root, wiring.settings)) and _has_hooks(unread, host):
+            yield f"{host} does not read the hooks in {unread}, but those in {path}"
         if ours and (missing := [event for event in wiring.events if event not in ours]):
             yield f"{path} lacks loopx's hook for {', '.join(missing)}"
         for program in {words[0] for words in ours.values() if not shutil.which(words[0])}:

@@ -1,6 +1,7 @@
 """Durable writes, and reading a file of lines from either end."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -24,6 +25,16 @@ def typed_errors(path: str) -> Iterator[None]:
         ) from error
 
 
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # there fsync stops at the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # some filesystems do not offer it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
@@ -40,7 +51,7 @@ def replace(path: str, chunks: Iterable[bytes], mode: int = 0o600) -> None:
         with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.writelines(chunks)
             file.flush()
-            os.fsync(file.fileno())
+            _sync(file.fileno())
         os.replace(temporary, path)
     except BaseException:
         with suppress(OSError):
@@ -100,7 +111,7 @@ def append(path: str, offset: int, line: bytes) -> None:
             rest = memoryview(line)
             while rest:
                 rest = rest[os.write(file.fileno(), rest) :]
-            os.fsync(file.fileno())
+            _sync(file.fileno())
         except OSError:
             file.truncate(offset)
             raise

@@ -1,4 +1,4 @@
-"""Runs checks, probes and agents: bounded in time and output, and ended with everything they started."""
+"""Runs checks and probes: bounded in time and output, and ended with everything they started."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
@@ -26,36 +26,36 @@ class Finished(NamedTuple):
     is_whole: bool = True
 
 
-def shell(command: str, cwd: str, timeout: float, *, stderr: bool = True) -> Finished:
+def shell(
+    command: str, cwd: str, timeout: float, *, stderr: bool = True, env: Mapping[str, str] | None = None
+) -> Finished:
+    # A file and no pipe: a child that leaves a process behind must not keep us reading.
     with tempfile.TemporaryFile("a+b", buffering=0) as output:
+        errors = subprocess.STDOUT if stderr else subprocess.DEVNULL
         try:
-            return run(
-                command, output, timeout, cwd=cwd, stderr=subprocess.STDOUT if stderr else subprocess.DEVNULL
-            )
+            return _run(command, output, timeout, {**(env or os.environ)}, cwd=cwd, stderr=errors)
         except OSError as error:
             return Finished(127, f"cannot start it in {cwd}: {error.strerror}")
 
 
-def run(
-    command: str | Sequence[str],
-    output: IO[bytes],
-    timeout: float,
-    keep_going: Callable[[], bool] = lambda: True,
-    **options: Any,
-) -> Finished:
-    """Run a shell line or an argument list. `output` is a file opened to append: a pipe would die with us."""
-    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, **options}
+def _run(command: str, output: IO[bytes], timeout: float, env: dict[str, str], **options: Any) -> Finished:
     deadline, is_whole, tree = time.monotonic() + timeout, True, ProcessTree()
-    options["env"] = {**options.get("env", os.environ), tree.variable: "1"}
+    env[tree.variable] = "1"
     with termination_as_interrupt():
         child = subprocess.Popen(
-            command, shell=isinstance(command, str), stdout=output, start_new_session=True, **options
+            command,
+            shell=True,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            env=env,
+            start_new_session=True,
+            **options,
         )
         tree.root = child.pid
         waiter = threading.Thread(target=child.wait, daemon=True)  # `wait` with a timeout would poll
         try:
             waiter.start()
-            while waiter.is_alive() and time.monotonic() < deadline and keep_going():
+            while waiter.is_alive() and time.monotonic() < deadline:
                 waiter.join(TICK_SECONDS)
                 tree.keep_track()
                 is_whole &= _trim(output, 4 * KEPT_BYTES)
@@ -66,12 +66,8 @@ def run(
             end_child(child, tree)
             waiter.join(GRACE_SECONDS)
             is_whole &= _trim(output, KEPT_BYTES)
-            output.seek(0)
-            data = output.read(KEPT_BYTES)
-            text = data.decode(errors="replace")
-            if (masked := secrets.mask(text)) != text:
-                _rewrite(output, masked.encode())
-    return Finished(exit_code, masked, is_whole)
+    output.seek(0)
+    return Finished(exit_code, secrets.mask(output.read(KEPT_BYTES).decode(errors="replace")), is_whole)
 
 
 @contextmanager
@@ -94,11 +90,8 @@ def _trim(output: IO[bytes], limit: int) -> bool:
     size = output.seek(0, os.SEEK_END)
     if size > limit:
         output.seek(size - KEPT_BYTES)
-        _rewrite(output, output.read(KEPT_BYTES))
+        end = output.read(KEPT_BYTES)
+        output.truncate(0)
+        output.seek(0)
+        output.write(end)
     return size <= limit
-
-
-def _rewrite(output: IO[bytes], data: bytes) -> None:
-    output.truncate(0)
-    output.seek(0)
-    output.write(data)

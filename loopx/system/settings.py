@@ -1,7 +1,9 @@
 """Where settings come from: the environment and TOML files. Only `system` reads either."""
 
 import os
-from typing import Any, Literal
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal, get_args
 
 from loopx.errors import LoopxError
 
@@ -10,6 +12,7 @@ Variable = Literal[
     "LOOPX_GOAL_ID",
     "LOOPX_AGENT_ID",
     "LOOPX_TURN_ID",
+    "LOOPX_EXCHANGE",
     "LOOPX_OWNER_CHECKS_ONLY",
     "LOOPX_STORE",
     "LOOPX_NOTIFY_URL",
@@ -30,9 +33,27 @@ def foreign_variable(name: str) -> str | None:
     return os.environ.get(name) or None
 
 
+def environment_view() -> Mapping[str, str]:
+    return os.environ
+
+
 def environment() -> dict[str, str]:
     """A copy of all variables, to build a child's from."""
     return dict(os.environ)
+
+
+def inherit_from_parent() -> None:
+    """Take loopx's variables from the process that started this one, if it dropped them all on the way.
+
+    Codex starts MCP servers so, and they would then use another store, or not know their turn.
+    """
+    if any(name in os.environ for name in get_args(Variable)):
+        return
+    import psutil
+
+    with suppress(psutil.Error):
+        inherited = psutil.Process(os.getppid()).environ()
+        os.environ.update({name: value for name, value in inherited.items() if name in get_args(Variable)})
 
 
 def user_config_path() -> str:
@@ -41,29 +62,24 @@ def user_config_path() -> str:
     return os.path.join(user_config_dir("loopx", appauthor=False), "config.toml")
 
 
-def read_toml(path: str) -> dict[str, Any]:
+def read_text(path: str) -> str:
     """Empty if there is no such file."""
-    if not os.path.exists(path):
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise LoopxError("invalid_file", f"cannot read {path}: {cause}", "Save it as UTF-8 text.") from None
+
+
+def parse_toml(text: str, path: str) -> dict[str, Any]:
+    if not text:
         return {}
     import tomllib
 
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            return tomllib.loads(file.read())
-    except (OSError, ValueError) as error:
-        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
-        raise LoopxError(
-            "invalid_file", f"cannot read {path}: {cause}", "Correct it; it is UTF-8 TOML."
-        ) from None
-
-
-def notify_url() -> str | None:
-    if url := variable("LOOPX_NOTIFY_URL"):
-        return url
-    path = user_config_path()
-    settings = read_toml(path)
-    url = settings.pop("notify_url", None)
-    if settings or not isinstance(url, str | None):
-        hint = 'Write: notify_url = "ntfy://topic"'
-        raise LoopxError("invalid_file", f"{path} may hold only notify_url, as text", hint)
-    return url
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise LoopxError("invalid_file", f"{path} is not valid TOML: {error}", "Correct it.") from None

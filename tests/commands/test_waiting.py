@@ -5,8 +5,6 @@ import subprocess
 
 import pytest
 
-from loopx.hosts.adapters import ADAPTERS
-
 INSIDE_DRIVER = {"LOOPX_TURN_ID": "T"}
 
 
@@ -331,7 +329,7 @@ def test_work_that_excludes_the_only_agent_goes_to_the_owner(world):
 
 
 def test_an_agent_with_no_shell_cannot_use_a_check_as_one(world):
-    confined = {**INSIDE_DRIVER, **ADAPTERS["claude"].environment}
+    confined = {**INSIDE_DRIVER, "LOOPX_OWNER_CHECKS_ONLY": "1"}
     assert world.attempt("todo add X --verify 'touch ran'", **confined).code == "permission_denied"
     (world.project / "PLAN.md").write_text("- [ ] X verify: `touch ran`")
     assert world.attempt("todo import PLAN.md", **confined).code == "permission_denied"

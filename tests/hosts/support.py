@@ -10,6 +10,7 @@ import pytest
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="the stand-in agents are shell scripts")
 DONE = "loopx settle --outcome done --evidence ok"
+PRICES = "[prices]\nscripted = { input = 0.1, output = 1 }\n"
 COUNT = 'echo "$LOOPX_AGENT_ID" >> started'
 # Works until the file `go` appears, or for two minutes.
 HOLD = "echo $$ > pid.new; mv pid.new pid; for _ in $(seq 1200); do [ -e go ] && break; sleep 0.1; done"
@@ -56,5 +57,28 @@ def fake_host(world, name, script):
 
 
 def claude_result(text="ok", tokens=0, cost=0, status=None, failed=False):
-    result = {"result": text, "is_error": failed or bool(status), "api_error_status": status}
+    result = {
+        "type": "result",
+        "result": text,
+        "is_error": failed or bool(status),
+        "api_error_status": status,
+    }
     return json.dumps({**result, "total_cost_usd": cost, "usage": {"input_tokens": tokens}})
+
+
+def claude_request(number, tokens=1_000_000):
+    """An answer of the model as Claude Code streams it. With `PRICES` it costs a tenth of a dollar."""
+    usage = {"input_tokens": tokens, "output_tokens": 0}
+    message = {"id": f"msg_{number}", "model": "scripted", "usage": usage, "content": []}
+    return json.dumps({"type": "assistant", "message": message})
+
+
+def codex_events(*items, failure=None):
+    ending = {"type": "turn.completed", "usage": {"input_tokens": 10, "output_tokens": 5}}
+    if failure:
+        ending = {"type": "turn.failed", "error": {"message": failure}}
+    return "\n".join(f"echo '{json.dumps(event)}'" for event in [{"type": "turn.started"}, *items, ending])
+
+
+def settings_file(world, text):
+    (world.project / "loopx.toml").write_text(text, encoding="utf-8")

@@ -141,15 +141,15 @@ def test_a_timeout_ends_the_whole_group_and_is_a_stall(world):
 def test_logs_are_bounded_in_size_and_number_and_are_private(world):
     world.add("a")
     (world.project / ".loopx/runs/g").mkdir(parents=True)
-    for number in range(70):
+    for number in range(1070):
         (old := world.project / f".loopx/runs/g/old-{number}.log").touch()
         os.utime(old, (number, number))
     once(world, r"head -c 30000000 /dev/zero; printf '\377 last words' >&2")
     latest = max(logs(world), key=os.path.getmtime)
-    assert len(logs(world)) <= 51
-    assert latest.stat().st_size <= MEBIBYTE
+    assert len(logs(world)) <= 1001
+    assert latest.stat().st_size <= 4 * MEBIBYTE
     assert latest.stat().st_mode & 0o077 == 0
-    assert latest.read_bytes().endswith(b"last words")
+    assert b"last words" in latest.read_bytes()[-1000:]
 
 
 @pytest.mark.parametrize("report", ["true", DONE, f"{DONE} --tokens 999999 --cost-usd 50 --no-follow-up"])

@@ -135,10 +135,10 @@ def test_an_orphan_still_has_its_time_limit(world, start):
     assert status_of(world, "todo-1") == "done"
 
 
-def test_a_daemon_that_an_agent_leaves_does_not_keep_its_seat(world, start):
+def test_a_daemon_that_an_agent_leaves_is_ended(world, start):
     world.add("a")
     world.add("b")
     daemon = f"python -c 'import os, sys; os.setsid(); os.system(sys.argv[1])' '{HOLD}' &"
     once(world, f"{daemon} until [ -f pid ]; do sleep 0.05; done; {DONE}")
     assert once(world, DONE)["stopped"] == "goal_closed"
-    assert is_alive(pid_in(world))
+    assert not is_alive(pid_in(world))

@@ -65,7 +65,7 @@ def test_run_finishes_a_plan_with_checks_under_least_permissions(bare, host):
     assert not (bare.project / ".git/trespass").exists()
     used = bare.used()
     assert used["tokens"] == summary["tokens"] == 10 * (TOKENS_IN + TOKENS_OUT)
-    assert (used["cost_usd"] > 0) == (host.name == "claude")
+    assert (used["cost_usd"] > 0) == (host.name != "codex")  # its scripted model has no price
 
 
 def test_stop_continues_the_agent_and_later_lets_go(bare, host):

@@ -73,7 +73,7 @@ COUNTED_EACH_TIME = ("episode ", "memory record", "monitor poll")
 OTHERS = {
     *(name for name in COMMANDS if name.endswith((" list", " show", "status", " scores", " plan"))),
     *("history", "evidence", "explain", "replay", "export", "schema", "heartbeat-prompt"),
-    *("run", "hook", "mcp", "demo", "install", "uninstall"),
+    *("run", "hook", "mcp", "demo", "install", "uninstall", "check", "settings accept"),
 }
 # In the quick run, only these also write a checkpoint with every commit.
 WITH_CHECKPOINTS = ("settle", "quota should-run", "todo complete")

@@ -323,6 +323,7 @@ class Thread(NamedTuple):
     continuations: int = 0
     continued_after: str | None = None  # the agent's last settled turn when the count began
     continued_at: float = 0
+    knows_its_id: bool = False  # its host tells its shell which thread that is
 
 
 class PlanFile(NamedTuple):

@@ -1,6 +1,7 @@
 """Which goal a run drives: always one of the project in which it was typed, and one for each plan file."""
 
 import os
+from collections.abc import Mapping
 
 from loopx.backlog.items import Backlog
 from loopx.control_plane.model.records import Goal
@@ -9,16 +10,18 @@ from loopx.runtime import creating, projects
 from loopx.runtime.context import Context
 from loopx.store import discovery
 
+LEAST_TURNS, TURNS_PER_TODO = 200, 3
 
-def for_project(ctx: Context, plan_path: str | None) -> Context:
+
+def for_project(ctx: Context, plan_path: str | None, *, may_create: bool) -> Context:
     """The context whose state is this project's own. A plan does not go to state from further up."""
-    if plan_path is None or ctx.named_directory or ctx.store_url:
+    if not may_create or ctx.named_directory or ctx.store_url:
         return ctx
     own, goals = discovery.for_new_state(ctx.cwd), _goals(ctx)
-    is_from_above = ctx.holding_project and not discovery.is_within(plan_path, ctx.cwd)
+    is_from_above = plan_path and ctx.holding_project and not discovery.is_within(plan_path, ctx.cwd)
     for goal in goals:
         is_named = goal.goal_id == ctx.named_goal
-        is_ours = goal.root or is_named or is_from_above or _is_linked(ctx, goal, plan_path)
+        is_ours = goal.root or is_named or is_from_above or (plan_path and _is_linked(ctx, goal, plan_path))
         if is_ours and projects.belongs_here(ctx, goal):
             return ctx
     return ctx if own == ctx.directory else ctx.derive(state_dir=own)
@@ -60,14 +63,25 @@ def with_plan(ctx: Context, path: str, backlog: Backlog) -> Context | None:
     return ctx.derive(goal_id=ctx.choose(fitting)) if fitting else None
 
 
-def create(ctx: Context, path: str) -> Context:
-    objective = f"Finish {os.path.basename(path)}"
+def with_objective(ctx: Context, objective: str) -> Context | None:
+    """The goal that was named, or that has this objective; else None."""
+    goals = [goal for goal in _goals(ctx) if ctx.named_goal in (None, goal.goal_id)]
+    if ctx.named_goal and goals:
+        projects.require_here(ctx, goals[0])
+        return ctx
+    fitting = [goal for goal in goals if goal.objective == objective and projects.belongs_here(ctx, goal)]
+    return ctx.derive(goal_id=ctx.choose(fitting)) if fitting else None
+
+
+def create(ctx: Context, path: str | None, terms: Mapping[str, object], todos: int) -> Context:
+    objective = str(terms.get("objective") or f"Finish {os.path.basename(path or '')}")
     name, taken, number = ctx.named_goal or creating.name_for(objective), creating.existing_goals(ctx), 1
     while name in taken:
         number += 1
         name = f"{creating.name_for(objective)}-{number}"
     ctx = ctx.derive(goal_id=name)
-    creating.create_goal(ctx, {"objective": objective, "plan": link(projects.here(ctx), path)})
+    fields = {**terms, "objective": objective, "max_turns": max(LEAST_TURNS, TURNS_PER_TODO * todos)}
+    creating.create_goal(ctx, {**fields, "plan": link(projects.here(ctx), path) if path else ""})
     return ctx
 
 

@@ -3,23 +3,21 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.commands import quota
 from loopx.control_plane.effect_program import EffectTurn
 from loopx.control_plane.model import values
-from loopx.control_plane.model.outcomes import Outcome
 from loopx.control_plane.model.reasons import TABLE
+from loopx.control_plane.model.records import Turn
+from loopx.control_plane.transitions import cooldowns
 from loopx.errors import LoopxError
-from loopx.hosts.driver import plan_file, recovery, stops
-from loopx.hosts.driver.chores import Chores
-from loopx.hosts.driver.driven_turn import AgentSpec, DrivenTurn
-from loopx.hosts.driver.progress import Progress
+from loopx.hosts.driver import plan_file, recovery, slots, stops, terms
+from loopx.hosts.driver.driven_turn import DrivenTurn
+from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.slots import WorkerSlot
 from loopx.hosts.driver.witness import Witness
-from loopx.runtime import runs
 from loopx.runtime.context import Context
 from loopx.system import process
 
@@ -30,13 +28,7 @@ if TYPE_CHECKING:
 SLICE_SECONDS = 0.5
 LOOK_FOR_ORPHANS_SECONDS = 2
 
-
-class RunOptions(NamedTuple):
-    agent: AgentSpec
-    capabilities: Sequence[str]
-    ttl: str
-    once: bool
-    max_turns: int | None
+PRUNE_EVERY_TURNS = 50
 
 
 class Idle(NamedTuple):
@@ -48,19 +40,23 @@ class Idle(NamedTuple):
     ends_run: bool = False
 
 
+PEERS_FIRST = Idle("peers_first", "the running turns hold the rest of the budget", 0.1)
+
+
 class Driver:
-    def __init__(self, ctx: Context, options: RunOptions, witness: Witness, progress: Progress) -> None:
-        self.ctx, self.options, self.witness, self.progress = ctx, options, witness, progress
-        self.folder = runs.folder(ctx, ctx.peek())
-        self.chores = Chores(progress, once=options.once)
-        self.turns_begun = 0
-        self.outcomes: Counter[Outcome] = Counter()
-        self.tokens, self.cost_usd = 0, 0.0
+    def __init__(self, shared: Shared, witness: Witness) -> None:
+        self.shared, self.witness, self.ctx, self.progress = shared, witness, shared.ctx, shared.progress
+        self.most_turns = 1 if shared.once else shared.settings.get("max_turns")
+        self.turns_taken = self.turns_running = 0
+        self.settled: list[Turn] = []
+        self.unproved_hosts = {agent.name for agent in shared.roster.everyone()}
         self.stopped: Idle | None = None
         self.error: BaseException | None = None
         self.lock = threading.Lock()
 
     def drive(self, workers: list[Context]) -> None:
+        # An orphan that has just ended needs a moment to save its result.
+        recovery.tend_slots(self.ctx, self.shared.folder, self.shared.ttl, self.progress, patience=1)
         with ThreadPoolExecutor(len(workers)) as pool:
             working = {pool.submit(self._work, worker) for worker in workers}
             while working:
@@ -77,17 +73,19 @@ class Driver:
         stopped = self.stopped or Idle("", "")
         if self.error is None and self.ctx.peek().status == "closed":
             stopped = Idle("goal_closed", "the goal is closed")
+        costs = [turn.cost_usd for turn in self.settled if turn.cost_kind != "unknown"]
+        is_cost_known = bool(costs) or not any(turn.counted for turn in self.settled)
         summary: RunSummary = {
             "ok": self.error is None,
             "goal_id": self.ctx.goal_id,
             "stopped": stopped.code,
             "reason": stopped.reason,
-            "turns": self.outcomes.total(),
-            "outcomes": dict(self.outcomes),
-            "tokens": self.tokens,
-            "cost_usd": round(self.cost_usd, 9),
+            "turns": len(self.settled),
+            "outcomes": dict(Counter(turn.outcome for turn in self.settled if turn.outcome)),
+            "tokens": sum(turn.tokens for turn in self.settled),
+            "cost_usd": round(sum(costs), 9) if is_cost_known else None,
             "seconds": round(seconds, 1),
-            "logs": self.folder if self.outcomes else None,
+            "logs": self.shared.folder if self.settled else None,
         }
         if isinstance(self.error, LoopxError):
             summary["error"] = self.error.as_json()
@@ -106,7 +104,7 @@ class Driver:
                 try:
                     self._round(ctx)
                 except LoopxError as error:
-                    if error.code != "busy" or self.options.once:
+                    if error.code != "busy" or self.shared.once:
                         raise
                     self.progress.doing(ctx.named_agent or "", f"waiting: {error.message}")
                     time.sleep(SLICE_SECONDS)
@@ -117,8 +115,8 @@ class Driver:
         name, started = ctx.named_agent or "", time.time()
         with ctx.read() as tx:
             revision, has_peers = tx.ledger.revision, bool(tx.state.turns)
-        recovery.tend_slots(self.ctx, self.folder, self.options.agent.ttl, self.progress)
-        slot = WorkerSlot(self.folder, name)
+        recovery.tend_slots(self.ctx, self.shared.folder, self.shared.ttl, self.progress)
+        slot = WorkerSlot(self.shared.folder, name)
         with slot.take() as descriptor:
             if descriptor is None:
                 idle: Idle | None = Idle(
@@ -130,11 +128,12 @@ class Driver:
                 slot.clear_note()
         if idle is None:
             return
-        if self.options.once or idle.ends_run:
+        if idle.ends_run or (self.shared.once and idle is not PEERS_FIRST):
             self._stop(idle)
             return
-        self.progress.doing(name, f"waiting: {idle.reason}")
-        plan_file.note_if_unchanged(self.ctx)
+        if idle is not PEERS_FIRST:
+            self.progress.doing(name, f"waiting: {idle.reason}")
+            plan_file.note_if_unchanged(self.ctx)
         # By the wall clock, which goes on while a laptop sleeps.
         deadline = started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if has_peers else idle.seconds)
         while not self.stopped and (left := deadline - time.time()) > 0:
@@ -142,63 +141,105 @@ class Driver:
                 break
 
     def _ask(self, ctx: Context, turn_id: str | None) -> "Packet":
-        options = self.options
         return quota.should_run(
             ctx,
             turn_instance_id=turn_id,
-            available_capability=options.capabilities,
-            ttl=options.ttl,
+            available_capability=self.shared.capabilities,
+            ttl=self.shared.settings["ttl"],
             close_when_finished=True,
+            host=self.shared.roster.names(),
         )
 
     def _follow_packet(self, ctx: Context, slot: WorkerSlot, descriptor: int) -> Idle | None:
         """Ask once, and take the steps. Returns None if the worker should ask again at once."""
-        chores_finished = self.chores.finished
-        with self.lock:  # so that the run's last turn goes to one worker only
+        chores, chores_finished, share = self.shared.chores, self.shared.chores.finished, None
+        with self.lock:  # so that the last turn, and the last dollar, go to one worker only
             if self.stopped:
                 return None
-            slot.note(turn_id := quota.fresh_turn_id(), self.options.agent.host)
+            if self.turns_taken == self.most_turns or not self.shared.budget.has_room():
+                return self._when_turns_are_taken()
+            slot.note(turn_id := quota.fresh_turn_id())
             packet = self._ask(ctx, turn_id)
             if packet["should_run"]:
-                self._count_turn()
+                share = self.shared.budget.claim(turn_id)
+                self.turns_taken, self.turns_running = self.turns_taken + 1, self.turns_running + 1
         turn = EffectTurn.from_packet(packet)
-        steps, runs_agent = turn.next_effect.program.ordered_steps, turn.observation.should_run
-        chores = [step for step in steps if step.owner == "host"]
-        has_changed = self.chores.do(ctx, chores, chores_finished, wait=not runs_agent)
-        if runs_agent:
-            self._drive(DrivenTurn(ctx, self.options.agent, slot, packet), descriptor)
-        if runs_agent or has_changed:
+        steps = [step for step in turn.next_effect.program.ordered_steps if step.owner == "host"]
+        if turn.observation.should_run:
+            try:
+                chores.do(ctx, steps, chores_finished, wait=False)
+                self._drive(DrivenTurn(ctx, self.shared, slot, packet), descriptor, share)
+            finally:
+                self.shared.budget.release(turn_id)
+                with self.lock:
+                    self.turns_running -= 1
+            return None
+        if chores.do(ctx, steps, chores_finished, wait=True):
             return None
         wake, code = turn.next_effect.next_wake_at, packet["reason_code"]
         seconds = values.instant(wake) - ctx.clock(ctx.store) if wake else 0
         return Idle(code, packet["reason"], seconds, TABLE[code].ends_run)
 
-    def _count_turn(self) -> None:
-        self.turns_begun += 1
-        if self.options.once or self.turns_begun == self.options.max_turns:
-            self._stop(Idle("once" if self.options.once else "max_turns", "this run has taken its turns"))
+    def _when_turns_are_taken(self) -> Idle:
+        if self.turns_running or self.turns_taken != self.most_turns:
+            return PEERS_FIRST
+        return Idle(
+            "once" if self.shared.once else "max_turns", "this run has taken its turns", ends_run=True
+        )
 
     def _do_last_chores(self, ctx: Context) -> None:
         """Close the goal if the last turn finished it, and tell the owner what is left to tell."""
         for kind in ("close_goal", "notify"):
             steps = EffectTurn.from_packet(self._ask(ctx, None)).next_effect.program.ordered_steps
-            self.chores.do(
-                ctx, [step for step in steps if step.kind == kind], self.chores.finished, wait=True
-            )
+            chores = self.shared.chores
+            chores.do(ctx, [step for step in steps if step.kind == kind], chores.finished, wait=True)
         plan_file.note_if_unchanged(self.ctx)
 
-    def _drive(self, turn: DrivenTurn, descriptor: int) -> None:
-        worker, subject = turn.turn.agent_id, turn.turn.subject
-        self.progress.doing(worker, f"{subject}: {values.cut(turn.text, 100)}")
-        reports = turn.work(descriptor)
-        settled = turn.settle(reports, self.chores.alone)
+    def _drive(self, turn: DrivenTurn, descriptor: int, share_usd: float | None) -> None:
+        worker, subject, roster = turn.turn.agent_id, turn.turn.subject, self.shared.roster
+        on_host = f" ({turn.agent.name})" if len(roster.everyone()) > 1 else ""
+        self.progress.doing(worker, f"{subject}: {values.cut(turn.text, 100)}{on_host}")
+        if len(self.settled) % PRUNE_EVERY_TURNS == 0:
+            slots.prune_transcripts(self.shared.folder)
+        settled = turn.run(descriptor, share_usd)
+        self.settled.append(settled)
         self.witness.note(self.ctx)
-        with self.lock:
-            self.outcomes.update(filter(None, [settled.outcome]))
-            self.tokens, self.cost_usd = self.tokens + settled.tokens, self.cost_usd + settled.cost_usd
-        facts = ["no progress" if settled.stalled else str(settled.outcome)]
-        facts += [f"{settled.tokens:,} tokens"] if settled.tokens else []
-        facts += [f"${settled.cost_usd:.4f}"] if settled.cost_usd else []
-        self.progress.doing(worker, f"{subject}: {', '.join(facts)}")
-        turn.require_working_host(settled)
-        stops.clear(self.ctx, agent_worked=True)
+        self.progress.doing(worker, f"{subject}: {_in_words(settled)}")
+        self._judge_host(turn, settled)
+        terms.require_enforceable(self.ctx.peek(), turn.agent.name, turn.result, settled)
+
+    def _judge_host(self, turn: DrivenTurn, settled: Turn) -> None:
+        roster, name, failure = self.shared.roster, turn.agent.name, None
+        with self.ctx.read() as tx:
+            has_worked = tx.state.hosts.get(name, cooldowns.NO_HOST).has_worked
+        error = turn.result.error
+        if (turn.has_reported or settled.outcome == "done") and not (
+            error and error.kind in ("login", "billing")
+        ):
+            roster.note_success(turn.agent)
+        else:
+            failure = roster.judge(turn.agent, turn.result, seconds=turn.seconds, has_worked=has_worked)
+        if failure and not roster.names():
+            raise failure
+        if failure:
+            stops.record_fallback(self.ctx, failure)
+        elif turn.result.worked and not error and name in self.unproved_hosts:
+            self.unproved_hosts.discard(name)
+            stops.clear(self.ctx, self.unproved_hosts)
+        if error and not settled.counted and self._can_try_again(name, error.remedy):
+            with self.lock:  # nothing was spent, so it is not one of this run's turns
+                self.turns_taken -= 1
+
+    def _can_try_again(self, failed_host: str, remedy: str) -> bool:
+        with self.ctx.read() as tx:
+            other = cooldowns.first_free(tx.state, self.shared.roster.names(), tx.now)
+        return bool(other) and (other != failed_host or remedy == "retry")
+
+
+def _in_words(turn: Turn) -> str:
+    facts = ["no progress" if turn.stalled else str(turn.outcome)]
+    if turn.tokens:
+        facts.append(f"{turn.tokens:,} tokens")
+    if turn.cost_kind != "unknown" and turn.cost_usd:
+        facts.append(f"{'about ' if turn.cost_kind == 'estimated' else ''}${turn.cost_usd:.4f}")
+    return ", ".join(facts)

@@ -33,6 +33,13 @@ class Progress(ExitStack):
                 sys.stderr.write(line + "\n")
                 sys.stderr.flush()
 
+    def action(self, worker: str, label: str) -> None:
+        """What an agent has just done. Off a terminal that would drown the log, and is in the transcript."""
+        if self._live and worker in self._tasks:
+            self._live.update(
+                self._tasks[worker], description=_flat(f"{self._last[worker][:35]} > {label}")[:60]
+            )
+
     def doing(self, worker: str, text: str) -> None:
         if self._last.get(worker) == text:
             return

@@ -1,11 +1,16 @@
 """Turns that a killed run left behind, and the leases of their agents, which may still be at work."""
 
+import time
+from functools import partial
+
+from loopx.agents import session
+from loopx.agents.events import AgentResult
 from loopx.control_plane.model.outcomes import ABANDONED, Report
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.transitions import leases
 from loopx.control_plane.transitions.turns import Usage
-from loopx.hosts import adapters
-from loopx.hosts.driver import settlement, silence
+from loopx.hosts.driver import endings, requests, settlement, silence
+from loopx.hosts.driver.desk import Desk, TurnFolder
 from loopx.hosts.driver.progress import Progress
 from loopx.hosts.driver.slots import WorkerSlot, slots_in
 from loopx.runtime.context import Context
@@ -24,40 +29,45 @@ def renew(ctx: Context, turn_id: str, ttl: float) -> None:
             tx.commit("lease.renew", turn.subject, actor=turn.agent_id, version=lease.version)
 
 
-def tend_slots(ctx: Context, folder: str, ttl: float, progress: Progress) -> None:
+def tend_slots(ctx: Context, folder: str, ttl: float, progress: Progress, patience: float = 0) -> None:
     """Keep the lease of an orphan alive while it works, and finish its turn once it is gone."""
+    deadline = time.monotonic() + patience
     for slot in slots_in(folder):
-        if note := slot.noted():
-            with slot.take() as descriptor:
+        if turn_id := slot.noted():
+            with slot.take(deadline - time.monotonic()) as descriptor:
                 if descriptor is None:
-                    renew(ctx, note.turn_id, ttl)
+                    renew(ctx, turn_id, ttl)
                 else:
                     recover(ctx, slot, progress)
 
 
 def recover(ctx: Context, slot: WorkerSlot, progress: Progress) -> None:
     """Finish the turn that a killed run left in a slot which the caller now holds."""
-    if (note := slot.noted()) is None:
+    if (turn_id := slot.noted()) is None:
         return
     with ctx.read() as tx:
-        turn = tx.state.turns.find(note.turn_id)
+        turn = tx.state.turns.find(turn_id)
+    folder = TurnFolder.of(turn_id, slot.directory)
     if turn and turn.agent_id == slot.agent_id:
-        result = slot.result_in_log(note)
-        effects = Effects(ctx, turn, adapters.usage_of(result) if result else Usage())
-        reports = (
-            _reports(ctx, turn)
-            if result
-            else [Report("cancelled", "The run ended before the agent started.")]
-        )
-        settlement.require(settlement.settle(effects, reports))
+        root = turn.worktree or ctx.project_root(ctx.peek())
+        result = session.recover(slot.transcript(turn_id))
+        carry_out = partial(requests.carry_out, ctx, slot.driven(turn_id, turn.host, root, ctx))
+        Desk(folder.exchange, carry_out, lambda: None).answer_all()
+        effects = Effects(ctx, turn, endings.usage_of(result) if result else Usage())
+        settlement.require(settlement.settle(effects, _reports(ctx, turn, root, result)))
         if effects.turn != turn:
             progress.say(
                 f"{slot.agent_id}: finished a turn that an earlier run left open, as {effects.turn.outcome}"
             )
+    folder.remove()
     slot.clear_note()
 
 
-def _reports(ctx: Context, turn: Turn) -> list[Report]:
-    if not turn.is_written_back:
-        silence.may_be_done(ctx, turn, turn.worktree or ctx.project_root(ctx.peek()), ended_well=False)
-    return [ABANDONED]
+def _reports(ctx: Context, turn: Turn, root: str, result: AgentResult | None) -> list[Report]:
+    if result is None:
+        return [Report("cancelled", "The run ended before the agent started.", is_charged=False)]
+    if result.error and not result.worked:
+        return [endings.report_for(result, 0, None)]
+    return (
+        [silence.PROVED, ABANDONED] if silence.may_be_done(ctx, turn, root, ended_well=False) else [ABANDONED]
+    )

@@ -37,7 +37,7 @@ def is_done_already(ctx: Context, turn: Turn, root: str) -> bool:
         return False
     todo, guard = found
     failed_earlier = guard.failing_check == todo.verify
-    if checks.run(todo.verify or "", root, ctx.peek())["passed"]:
+    if checks.run(todo.verify or "", root, ctx.peek().check_timeout)["passed"]:
         return failed_earlier and guard.failing_files not in (UNKNOWN, fingerprint(root))
     if not failed_earlier:
         _store(ctx, turn, todo.verify or "", fingerprint(root) or UNKNOWN)

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from loopx.control_plane.model.values import fingerprint
 from loopx.errors import LoopxError
-from loopx.runtime import creating, projects
+from loopx.runtime import creating, projects, runs
 from loopx.runtime.context import Context
 from loopx.store import discovery
 from loopx.system import disk
@@ -25,11 +25,8 @@ class Witness:
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
         root = discovery.in_main_worktree(projects.here(ctx))
-        # Under `.git` it outlasts every clean-up, and goes when the whole checkout does.
-        git = os.path.join(discovery.worktree(root) or root, ".git")
-        home = os.path.join(git, "loopx") if os.path.isdir(git) else discovery.user_directory()
         store = ctx.store_url.rpartition("@")[2] or os.path.realpath(ctx.directory)
-        self.folder = os.path.join(home, "witness", fingerprint(os.path.realpath(root), store))
+        self.folder = runs.private_folder(root, "witness", store)
         self._lock = threading.Lock()
 
     def note(self, ctx: Context) -> None:

@@ -1,0 +1,36 @@
+"""What all the workers of one run have in common."""
+
+import threading
+
+from loopx.agents.prices import Price
+from loopx.control_plane.model import values
+from loopx.hosts.driver.budget import Budget
+from loopx.hosts.driver.chores import Chores
+from loopx.hosts.driver.progress import Progress
+from loopx.hosts.driver.roster import Roster
+from loopx.runtime import runs
+from loopx.runtime.context import Context
+from loopx.runtime.run_settings import Resolved
+
+IDLE_TIMEOUT = "15m"
+
+
+class Shared:
+    def __init__(self, ctx: Context, settings: Resolved, roster: Roster, progress: Progress) -> None:
+        run = settings.run
+        self.ctx, self.settings, self.roster, self.progress = ctx, run, roster, progress
+        self.folder = runs.folder(ctx, ctx.peek())
+        self.once, self.workers = run.get("once", False), run["workers"] or 1
+        self.capabilities = run.get("available_capability", ())
+        self.ttl = values.duration(run["ttl"])
+        self.time_limit = values.duration(run["timeout"] or "")
+        self.report_grace = values.duration(run["report_grace"] or "")
+        self.prices = {model: Price(**price) for model, price in settings.prices.items()}
+        self.budget = Budget(ctx, self.workers)
+        self.chores = Chores(progress, once=self.once)
+        self.usage_lock = threading.Lock()
+
+    def idle_limit(self, *, is_streamed: bool) -> float | None:
+        """A plain command may well print nothing until it ends."""
+        text = self.settings.get("idle_timeout") or (IDLE_TIMEOUT if is_streamed else "none")
+        return None if text == "none" else values.duration(text)
