@@ -50,6 +50,7 @@ def run(
     timeout: float = TIMEOUT_SECONDS,
 ) -> Result:
     """Raises unless the exit status is accepted. Text is coded as file names are, so no byte is lost."""
+    command = arguments[2] if arguments[0] == "-c" else arguments[0]
     try:
         finished = subprocess.run(
             ["git", "-C", folder, *arguments],
@@ -64,10 +65,10 @@ def run(
             "git_missing", f"cannot start git: {error.strerror}", "Install git, or run with --no-git."
         ) from error
     except subprocess.TimeoutExpired:
-        raise failure(folder, arguments[0], f"no answer in {timeout:g} seconds") from None
+        raise failure(folder, command, f"no answer in {timeout:g} seconds") from None
     result = Result(finished.returncode, os.fsdecode(finished.stdout), os.fsdecode(finished.stderr))
     if result.exit_code not in accept:
-        raise failure(folder, arguments[0], result.errors or f"exit status {result.exit_code}")
+        raise failure(folder, command, result.errors or f"exit status {result.exit_code}")
     return result
 
 

@@ -26,32 +26,39 @@ class Status(NamedTuple):
     """How a working tree differs from its HEAD. Paths are relative to its top."""
 
     head: str
-    branch: str
     changed: list[str]
     untracked: list[str]
     nested: list[str]  # repositories whose own files no tree can hold: untracked ones, and edited submodules
 
+    @property
+    def paths(self) -> list[str]:
+        return sorted({*self.changed, *self.untracked, *self.nested})
 
-def status(top: str) -> Status:
+
+def status(top: str, index: dict[str, str] | None = None) -> Status:
     options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
-    headers, changed, untracked, nested = {}, [], [], []
-    for entry in git.fields(git.run(top, "status", *options, "--ignore-submodules=none").output):
+    output = git.run(top, "status", *options, "--ignore-submodules=none", variables=index).output
+    head, changed, untracked, nested = "", [], [], []
+    for entry in git.fields(output):
         kind, rest = entry.split(" ", 1)
-        if kind == "#":
-            name, value = rest.split(" ", 1)
-            headers[name] = value
-        elif kind != "?":
+        if kind in FIELDS_BEFORE_PATH:
             _, _, submodule, *_, path = entry.split(" ", FIELDS_BEFORE_PATH[kind])
             changed.append(path)
-            if "M" in submodule or "U" in submodule:
+            if ("M" in submodule or "U" in submodule) and status(os.path.join(top, path)).paths:
                 nested.append(path)
-        elif NOT_WORK.search(rest) or _is_placeholder(os.path.join(top, rest)):
-            continue
-        elif rest.endswith("/"):
-            nested.append(rest.removesuffix("/"))
-        else:
-            untracked.append(rest)
-    return Status(headers["branch.oid"], headers["branch.head"], changed, untracked, nested)
+        elif kind == "#":
+            if rest.startswith("branch.oid "):
+                head = rest.removeprefix("branch.oid ")
+        elif not is_litter(top, rest):
+            if rest.endswith("/"):
+                nested.append(rest.removesuffix("/"))
+            else:
+                untracked.append(rest)
+    return Status(head, changed, untracked, nested)
+
+
+def is_litter(top: str, new_path: str) -> bool:
+    return bool(NOT_WORK.search(new_path)) or _is_placeholder(os.path.join(top, new_path))
 
 
 def _is_placeholder(path: str) -> bool:
@@ -64,13 +71,13 @@ def _is_placeholder(path: str) -> bool:
 
 
 @contextmanager
-def index_copy(index: str | None) -> Iterator[dict[str, str]]:
-    """The variables that make git use a throwaway copy of `index`, or an empty one."""
+def index_copy(index: str, within: str | None = None) -> Iterator[dict[str, str]]:
+    """The variables that make git use a throwaway copy of `index`."""
     import tempfile
 
-    with tempfile.TemporaryDirectory(prefix="loopx-index-") as folder:
+    with tempfile.TemporaryDirectory(prefix="loopx-index-", dir=within) as folder:
         copy = os.path.join(folder, "index")
-        with suppress(FileNotFoundError), open(index or copy, "rb") as source:
+        with suppress(FileNotFoundError), open(index, "rb") as source:
             with open(copy, "wb") as target:
                 target.write(source.read())
             # Git rereads a file that is as new as the index. A newer copy would hide an edit of that instant.
@@ -93,7 +100,7 @@ def tree_of(folder: str) -> str:
     located = git.line(folder, "rev-parse", "--show-toplevel", "--git-path", "index")
     top, index = located.split("\n")
     with index_copy(os.path.join(folder, index)) as copy:
-        found = status(top)
+        found = status(top, copy)
         return write_tree(top, found.changed + found.untracked, copy)
 
 

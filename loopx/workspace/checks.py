@@ -1,0 +1,121 @@
+"""Running checks and commit hooks on exactly one commit, in trees where no agent works."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from loopx.system import git
+from loopx.system.process import Finished
+from loopx.workspace import locks
+from loopx.workspace.linked_tree import LinkedTree, Site
+from loopx.workspace.repository import Commit, Refusal
+
+COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
+HOOK_ROUNDS = 3  # a hook that reformats usually fails, and passes the next time
+
+
+class Check(NamedTuple):
+    command: str  # names the check: a tree that has passed it is not checked again
+    run: Callable[[str, dict[str, str]], Finished]  # given the project's folder and the whole environment
+    repeat_alone: bool = False
+
+
+class CheckFailed(Refusal):
+    def __init__(self, command: str, finished: Finished) -> None:
+        ended = "timed out" if finished.exit_code is None else f"exited {finished.exit_code}"
+        message = f"the check `{command[:200]}` {ended}\n{finished.output[-2000:]}"
+        super().__init__("validation_failed", message, "Fix what it reports, then repeat the command.")
+        self.command = command
+        self.finished = finished
+
+
+class Checker:
+    def __init__(self, site: Site) -> None:
+        self.made: set[str] = set()  # untracked files that checks have left behind
+        self.passed: dict[tuple[str, str], bool] = {}  # by tree and command: whether it took a repeat
+        self._site = site
+        self._shared_folder = Path(site.repository.state_folder)
+
+    @contextmanager
+    def free_tree(self) -> Iterator[LinkedTree]:
+        """The first that nobody uses, so there are only as many as have been needed at once."""
+        for number in itertools.count(1):
+            tree = LinkedTree(self._site, f"check+{number}")
+            with tree.lock(wait=False) as is_free:
+                if is_free:
+                    yield tree
+                    return
+
+    def require(
+        self, commit: Commit, checks: Sequence[Check], worth_repeating: Callable[[], bool] = lambda: True
+    ) -> list[str]:
+        """Raises at the first check that fails. Returns the commands that passed only when repeated."""
+        with self.free_tree() as tree:
+            for check in checks:
+                if (commit.tree, check.command) in self.passed:
+                    continue
+                finished = self.run(tree, commit, check)
+                is_repeated = finished.exit_code != 0 and check.repeat_alone and worth_repeating()
+                if is_repeated:
+                    finished = self.run(tree, commit, check, alone=True)
+                if finished.exit_code != 0:
+                    raise CheckFailed(check.command, finished)
+                self.passed[commit.tree, check.command] = is_repeated
+        return [check.command for check in checks if self.passed[commit.tree, check.command]]
+
+    def run(self, tree: LinkedTree, commit: Commit, check: Check, *, alone: bool = False) -> Finished:
+        tree.reset(commit.id)
+        with self._alone() if alone else self._among_others(tree):
+            finished = check.run(tree.project, tree.environment())
+        tree.verify(commit.id)
+        left = git.fields(git.run(tree.top, "ls-files", "-z", "--others", "--exclude-standard").output)
+        self.made.update(left)
+        return finished
+
+    @contextmanager
+    def _among_others(self, tree: LinkedTree) -> Iterator[None]:
+        with ExitStack() as running:
+            with locks.locked(str(self._shared_folder / "alone.lock")):
+                running.enter_context(
+                    locks.locked(str(self._shared_folder / "running" / tree.git_folder.name))
+                )
+            yield
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Lets no check start in this repository, and waits for those that are running."""
+        with locks.locked(str(self._shared_folder / "alone.lock")), ExitStack() as others:
+            for path in self._shared_folder.glob("running/*"):
+                others.enter_context(locks.locked(str(path)))
+            yield
+
+    def apply_hooks(self, parent: Commit, tree_id: str, message: str) -> tuple[str, str]:
+        """The tree and the message as the repository's commit hooks leave them."""
+        folder = self._site.repository.hooks_folder
+        if not any(os.access(os.path.join(folder, name), os.X_OK) for name in COMMIT_HOOKS):
+            return tree_id, message
+        with self.free_tree() as tree:
+            tree.reset(parent.id, tree_id)
+            for _ in range(HOOK_ROUNDS):
+                staged, refusal = tree_id, self._hook(tree, "pre-commit")
+                git.run(tree.top, "update-index", "--remove", "--again")  # only files that the work changed
+                tree_id = git.line(tree.top, "write-tree")
+                if not refusal or tree_id == staged:
+                    break
+            file = tree.git_folder / "COMMIT_EDITMSG"
+            file.write_bytes(os.fsencode(message))
+            refusal = refusal or self._hook(tree, "prepare-commit-msg", str(file), "message")
+            if refusal := refusal or self._hook(tree, "commit-msg", str(file)):
+                raise refusal
+            return tree_id, os.fsdecode(file.read_bytes())
+
+    def _hook(self, tree: LinkedTree, name: str, *arguments: str) -> Refusal | None:
+        command = ["git", "hook", "run", "--ignore-missing", name, "--", *arguments]
+        variables = {**self._site.repository.identity, "GIT_EDITOR": ":"}
+        if complaint := tree.complaint(command, tree.top, variables):
+            message = f"the repository's {name} hook refused the commit:\n{complaint}"
+            return Refusal("hook_failed", message, "Fix what it reports, then repeat the command.")
+        return None

@@ -1,0 +1,232 @@
+"""A detached git worktree that can be reset to any commit, whatever state it was left in."""
+
+import glob
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loopx.system import disk, git, process
+from loopx.workspace import dependencies, locks
+from loopx.workspace.changes import with_parents
+from loopx.workspace.repository import OR_NO_GIT, Refusal, Repository
+from loopx.workspace.snapshot import SUBMODULE_MODE
+
+COMMAND_SECONDS = 1800
+TAIL_CHARACTERS = 4000
+OUR_MOVE = "loopx"  # in the reflog, to tell our moves of HEAD from an agent's
+UNFINISHED_OPERATIONS = ("rebase-merge", "rebase-apply", "sequencer")
+
+
+class Site(NamedTuple):
+    """What all the trees of one branch have in common."""
+
+    repository: Repository
+    folder: Path
+    state_folder: Path
+    copy: tuple[str, ...]
+    setup: str | None
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def write_json(path: Path, value: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    disk.replace(str(path), [json.dumps(value).encode()])
+
+
+def is_ours(worktree: str) -> bool:
+    link = Path(worktree, ".git")
+    return bool(worktree) and link.is_file() and b"/worktrees/loopx-tree-" in link.read_bytes()
+
+
+class LinkedTree:
+    def __init__(self, site: Site, name: str) -> None:
+        self.name = name
+        self.top = str(site.folder / name)
+        self.project = os.path.normpath(os.path.join(self.top, site.repository.subfolder))
+        place = os.path.relpath(self.top, site.repository.git_folder)
+        key = hashlib.sha256(os.fsencode(place)).hexdigest()[:12]
+        self.git_folder = Path(site.repository.git_folder, "worktrees", f"loopx-tree-{key}")
+        self._site = site
+        self._checkout = site.repository.top
+        self._record = site.state_folder / f"{name}.tree"
+        self._made: set[str] = set()  # by `copy` and `setup`
+
+    def lock(self, *, wait: bool) -> AbstractContextManager[bool]:
+        return locks.locked(str(self._record.with_suffix(".lock")), wait=wait)
+
+    def environment(self) -> dict[str, str]:
+        roots = read_json(self._site.state_folder / "import-roots") or []
+        return {**dependencies.environment(self._checkout, self.top, roots), "PWD": self.project}
+
+    def was_provided(self, path: str) -> bool:
+        return not self._made.isdisjoint(with_parents(path))
+
+    def verify(self, head: str) -> None:
+        """Make git take this folder for this worktree. Without its link, git would act on the checkout.
+
+        The files are those of gitrepository-layout(5). A killed `git worktree add` can leave them half
+        written, which stops every command that lists worktrees; here they appear at once.
+        """
+        link = Path(self.top, ".git")
+        if not self._record.exists():
+            self.set_aside(".", "unknown")
+        if not (self._record.exists() and os.path.isdir(self.top)):
+            write_json(self._record, {"made": [], "manifests": None})
+            os.makedirs(self.top)
+        self._made = set(read_json(self._record)["made"])
+        if link.is_dir():
+            self.set_aside(".git", "unknown")
+        if not (self.git_folder / "HEAD").exists():
+            self._register(head)
+        for path, text in ((self.git_folder / "gitdir", link), (link, f"gitdir: {self.git_folder}")):
+            content = os.fsencode(f"{text}\n")
+            if not path.exists() or path.read_bytes() != content:
+                disk.replace(str(path), [content], 0o644)
+        if not (self.git_folder / "index").exists():
+            self.stage(head, head)
+
+    def _register(self, head: str) -> None:
+        partial = self._record.with_suffix(".partial")
+        for folder in (partial, self.git_folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        partial.mkdir()
+        for name, text in (("HEAD", head), ("commondir", "../.."), ("gitdir", f"{self.top}/.git")):
+            (partial / name).write_bytes(os.fsencode(f"{text}\n"))
+        if Path(self._site.repository.git_folder, "reftable").is_dir():
+            (partial / "reftable").mkdir()
+        self.git_folder.parent.mkdir(exist_ok=True)
+        partial.rename(self.git_folder)
+
+    def stage(self, head: str, tree: str) -> None:
+        """Detach HEAD at `head` and put `tree` in the index. No file changes."""
+        self._unlock()
+        git.run(self.top, "update-ref", "-m", OUR_MOVE, "--no-deref", "HEAD", head)
+        git.run(self.top, "read-tree", "--reset", tree)
+
+    def reset(self, commit: str, tree: str | None = None) -> None:
+        """Hold exactly `commit`, with `tree` staged on it if given, beside ignored and provided files."""
+        self.verify(commit)
+        self._force(commit)
+        record, manifests = read_json(self._record), dependencies.manifests(self.project)
+        is_whole = all(os.path.lexists(os.path.join(self.top, path)) for path in self._made)
+        recipe = [list(self._site.copy), self._site.setup]
+        if not is_whole or record["manifests"] != manifests or record["recipe"] != recipe:
+            write_json(self._record, {**record, "manifests": None})
+            self._provide(commit, record["manifests"] if is_whole else None, manifests)
+            write_json(self._record, {"made": sorted(self._made), "manifests": manifests, "recipe": recipe})
+        if tree:
+            git.run(self.top, "read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
+            self.update_submodules()
+
+    def _unlock(self) -> None:
+        locks.outwait(map(str, [*self.git_folder.glob("*.lock"), *self.git_folder.glob("reftable/*.lock")]))
+        for name in UNFINISHED_OPERATIONS:
+            shutil.rmtree(self.git_folder / name, ignore_errors=True)
+
+    def _force(self, commit: str) -> None:
+        self._unlock()
+        _check_out(self.top, commit, sorted(self._made))
+        self.update_submodules()
+
+    def update_submodules(self) -> None:
+        _update_submodules(self._checkout, self.top)
+
+    def _provide(self, commit: str, before: dict[str, str] | None, manifests: dict[str, str]) -> None:
+        """Copy what the project needs, run `setup`, and note every file that this made."""
+        repository = self._site.repository
+        paths = dependencies.installed(repository)
+        for pattern in self._site.copy:
+            found = glob.glob(pattern, root_dir=repository.project, recursive=True, include_hidden=True)
+            paths += [
+                os.path.relpath(os.path.join(repository.project, path), self._checkout) for path in found
+            ]
+        for path in paths:
+            if {"..", ".", ".git", ".loopx"}.isdisjoint(path.split(os.sep)):
+                with disk.typed_errors(path):
+                    dependencies.copy(path, self._checkout, self.top)
+        before = before or dependencies.manifests(repository.project)
+        command = self._site.setup or dependencies.node_install(self.project, before, manifests)
+        if command and (complaint := self.complaint(command, self.project, {})):
+            hint = f"Fix what it reports, change `setup`, {OR_NO_GIT}"
+            raise Refusal("setup_failed", f"`{command}` failed in a worktree:\n{complaint}", hint)
+        self._made = set()
+        if paths or command:
+            options = ("--porcelain", "-z", "-uall", "--ignored=matching", "--no-renames")
+            entries = git.fields(git.run(self.top, "status", *options).output)
+            made = [entry[3:].removesuffix("/") for entry in entries if entry.startswith(("??", "!!"))]
+            self._made = {
+                _outermost_environment(self.top, path) for path in made if "__pycache__" not in path
+            }
+            self._force(commit)  # undoes what `setup` did to tracked files
+
+    def complaint(self, command: str | list[str], folder: str, variables: dict[str, str]) -> str | None:
+        """Run `setup` or a hook. If it fails, the end of what it printed."""
+        with tempfile.TemporaryFile("a+b", buffering=0) as output:
+            done = process.run(
+                command, output, COMMAND_SECONDS, cwd=folder, env=self.environment() | variables
+            )
+        return None if done.exit_code == 0 else done.output[-TAIL_CHARACTERS:] or "(it printed nothing)"
+
+    def set_aside(self, path: str, label: str) -> None:
+        """Move what no commit can hold to a folder that is never cleared."""
+        source = Path(self.top, path)
+        if os.path.lexists(source):
+            kept = self._site.folder / "kept.files"
+            kept.mkdir(exist_ok=True)
+            target = Path(tempfile.mkdtemp(prefix=f"{label}-", dir=kept), self.name, path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+
+    def remove(self) -> None:
+        partial = f"{self.top}.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        if os.path.isdir(self.top):
+            os.rename(self.top, partial)  # so that a kill leaves no half of a tree
+        for folder in (partial, self.git_folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._record.unlink(missing_ok=True)
+
+
+def _outermost_environment(top: str, path: str) -> str:
+    """The `node_modules` or virtual environment that holds `path`, or else the path itself."""
+    folders = reversed(with_parents(path))
+    return next((folder for folder in folders if dependencies.is_environment(Path(top, folder))), path)
+
+
+def _check_out(top: str, commit: str, spared: list[str]) -> None:
+    options = ("--quiet", "--force", "--detach", "--no-recurse-submodules")
+    no_hooks = ("-c", f"core.hooksPath={os.devnull}")
+    git.run(top, *no_hooks, "checkout", *options, commit, variables={"GIT_REFLOG_ACTION": OUR_MOVE})
+    patterns = ["/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in spared]
+    # Python trusts bytecode whose source has the same size and second, as a quick reset can leave it.
+    patterns.append("!__pycache__")
+    git.run(top, "clean", "-ffdq", *(f"--exclude={pattern}" for pattern in patterns))
+
+
+def _update_submodules(checkout: str, top: str) -> None:
+    """Fill each submodule from the owner's copy of it, which needs no network."""
+    if not os.path.exists(os.path.join(top, ".gitmodules")):
+        return
+    for entry in git.fields(git.run(top, "ls-files", "-z", "--stage").output):
+        details, path = entry.split("\t", 1)
+        mode, commit, _ = details.split()
+        source, target = os.path.join(checkout, path), os.path.join(top, path)
+        if mode != SUBMODULE_MODE or not os.path.exists(os.path.join(source, ".git")):
+            continue
+        if not os.path.exists(os.path.join(target, ".git", "HEAD")):
+            with tempfile.TemporaryDirectory(dir=os.path.dirname(target)) as clone:
+                git.run(top, "clone", "--quiet", "--shared", "--no-checkout", source, clone)
+                os.makedirs(target, exist_ok=True)
+                os.rename(os.path.join(clone, ".git"), os.path.join(target, ".git"))
+        locks.outwait(map(str, Path(target, ".git").glob("*.lock")))
+        _check_out(target, commit, [])
+        _update_submodules(source, target)

@@ -1,0 +1,193 @@
+"""One branch of a project with its worktrees and merge queue: the way into this package.
+
+workspace = Workspace(project, "loopx/parser", f"{project}/.loopx/worktrees")
+workspace.start()
+workspace.preflight(checks, "A sample message")
+with workspace.attempt("worker-1", "T1") as worktree:
+    ...  # an agent edits worktree.folder
+    with worktree.validate("Parse dates", effect_id, checks) as landing:
+        commit = landing.commit()
+"""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from loopx.errors import LoopxError
+from loopx.system import git
+from loopx.workspace import edits, snapshot
+from loopx.workspace.branch import Branch
+from loopx.workspace.changes import Change, matches
+from loopx.workspace.checks import Check, Checker
+from loopx.workspace.linked_tree import LinkedTree, Site
+from loopx.workspace.preflight import Preflight
+from loopx.workspace.queue import Landing, Queue
+from loopx.workspace.repository import OR_NO_GIT, Refusal, Repository, slug
+from loopx.workspace.worktree import Services, Worktree
+
+
+class Workspace:
+    """Threads share one. Making it changes nothing. Paths and globs are relative to the project."""
+
+    def __init__(
+        self,
+        project: str,
+        branch: str,
+        folder: str,
+        *,
+        remote: str | None = None,
+        copy: Sequence[str] = (),
+        setup: str | None = None,
+        leave_out: Sequence[str] = (),
+        protect: Sequence[str] = (),
+    ) -> None:
+        self._repository = repository = Repository(project)
+        self._branch = Branch(repository, branch, remote)
+        trees = Path(os.path.realpath(folder), slug(branch))
+        state_folder = self._branch.state_folder / "trees" / slug(repository.subfolder)
+        self._site = Site(repository, trees, state_folder, tuple(copy), setup)
+        self._checker = Checker(self._site)
+        self._queue = Queue(repository, self._branch, self._checker)
+        self._services = Services(
+            self._site, self._branch, self._checker, self._queue, tuple(leave_out), tuple(protect)
+        )
+
+    def start(self) -> bool:
+        """Cut the branch if need be. True if it had been merged or squashed, and starts again from HEAD."""
+        return self._branch.start()
+
+    def preflight(self, checks: Sequence[Check], message: str) -> None:
+        """Refuse now what would fail every landing. A check may be red, if it is so in the checkout too."""
+        with self._checker.free_tree() as tree:
+            Preflight(self._site, self._checker, tree).run(checks)
+        head = self._repository.resolve("HEAD")
+        self._repository.commit(head.tree, [head.id], message, sign=self._repository.signs)
+        try:
+            self._checker.apply_hooks(head, head.tree, message)
+        except Refusal as refusal:
+            hint = f"Make the hook pass, install what it needs with `setup`, {OR_NO_GIT}"
+            raise LoopxError(refusal.code, f"even with no change, {refusal}", hint) from refusal
+
+    def uncommitted(self) -> list[str]:
+        """The owner's changes that no worktree has."""
+        found = snapshot.status(self._repository.top)
+        copied = {
+            path for path in found.untracked if matches(self._repository.in_project(path), self._site.copy)
+        }
+        paths = [self._repository.in_project(path) for path in found.paths if path not in copied]
+        return [path for path in paths if not matches(path, self._services.leave_out)]
+
+    def tip(self) -> str:
+        return self._branch.refresh().id
+
+    def waiting_ref(self) -> str | None:
+        """The private ref that holds the tip, while the branch is checked out or has commits to merge."""
+        self._branch.refresh()
+        return self._branch.refs.ahead if self._branch.lags else None
+
+    def find(self, effect_id: str) -> str | None:
+        """The commit that landed the effect, by any process or machine."""
+        self._branch.refresh()
+        return self._branch.find(effect_id)
+
+    @contextmanager
+    def attempt(self, worker: str, todo: str, *, catch_up: bool = False) -> Iterator[Worktree]:
+        """The worker's tree at the tip, with the todo's shelved edits. What does not land is shelved again.
+
+        With `catch_up`, it holds the merge that `catch_up()` could not land, and lands with both parents.
+        """
+        tree = LinkedTree(self._site, slug(worker))
+        with tree.lock(wait=True):
+            self._branch.refresh()
+            worktree = Worktree(self._services, tree)
+            worktree.shelve()
+            for path in self._site.state_folder.glob("*.attempt"):
+                self._shelve_if_killed(LinkedTree(self._site, path.stem), todo)
+            worktree.begin(todo, catch_up=catch_up)
+            try:
+                yield worktree
+            finally:
+                worktree.shelve()
+
+    def _shelve_if_killed(self, tree: LinkedTree, todo: str) -> None:
+        worktree = Worktree(self._services, tree)
+        if worktree.holds() == todo:
+            with tree.lock(wait=False) as is_free:
+                if is_free:
+                    worktree.shelve()
+
+    def check_tip(self, checks: Sequence[Check]) -> list[str]:
+        """Raises `CheckFailed`, or returns the flaky commands."""
+        return self._checker.require(self._branch.refresh(), checks)
+
+    def catch_up(self, effect_id: str, checks: Sequence[Check]) -> Landing | None:
+        """Validate one merge that the branch is owed, or None if there is none. A `Refusal` needs a todo."""
+        tip = self._branch.refresh()
+        if not (unmerged := self._branch.unmerged()):
+            return None
+        name, commit = unmerged
+        merge = self._repository.merge(tip.id, commit)
+        merge.require_clean(f"{name} conflicts with what has landed")
+        work = self._repository.work(merge.tree, tip.id, commit)
+        return self._queue.validate(work, f"Merge {name} into {self._branch.name}", effect_id, checks)
+
+    def revert(self, commit: str, message: str, effect_id: str, checks: Sequence[Check]) -> Landing:
+        """Validate the undoing of a landed commit."""
+        self._branch.refresh()
+        work = self._repository.work(self._repository.resolve(f"{commit}^").tree, commit)
+        return self._queue.validate(work, message, effect_id, checks)
+
+    def changes(self, commit: str) -> list[Change]:
+        return edits.as_changes(
+            self._repository, edits.differences(self._repository.top, f"{commit}^", commit)
+        )
+
+    def diff_of_commit(self, commit: str) -> str:
+        return self._repository.diff(f"{commit}^", commit)
+
+    def diff_of_shelf(self, todo: str) -> str | None:
+        name = self._branch.refs.shelf(todo)
+        return self.diff_of_commit(name) if self._branch.refs.read(name) else None
+
+    def diff_of_branch(self) -> str:
+        """What merging the branch would add to the starting branch. Moves no ref."""
+        refs, origin = self._branch.refs, self._branch.origin()
+        found = refs.read(refs.ahead, refs.branch, origin.branch or refs.branch)
+        if not (tip := found.get(refs.ahead) or found.get(refs.branch)):
+            return ""
+        start = origin.branch if origin.branch in found else origin.commit
+        return self._repository.diff(
+            git.line(self._repository.top, "merge-base", start, tip.commit.id), tip.commit.id
+        )
+
+    def clear(self, spare: Collection[str] = ()) -> list[str]:
+        """Remove the idle trees, and the refs that hold nothing unlanded. Returns what is kept for its edits.
+
+        `spare` names the workers whose agents may have outlived a killed driver.
+        """
+        tip, refs = self._branch.refresh(), self._branch.refs
+        names = {path.stem for path in self._site.state_folder.glob("*.tree")} - set(map(slug, spare))
+        for tree in (LinkedTree(self._site, name) for name in names):
+            with tree.lock(wait=False) as is_free:
+                if is_free:
+                    Worktree(self._services, tree).shelve()
+                    tree.remove()
+        with suppress(OSError):
+            self._site.folder.rmdir()
+        kept = []
+        with refs.writing():
+            for name, ref in refs.read(refs.private).items():
+                if name == refs.ahead:
+                    is_needed = self._branch.lags
+                else:
+                    is_needed = len(ref.parents) != 1 or self._repository.replay(ref.as_work(), tip) != (
+                        tip.tree,
+                        [],
+                        "",
+                    )
+                if is_needed:
+                    kept.append(name)
+                else:
+                    refs.swap(name, None, ref.commit.id)
+        return kept + [str(path) for path in self._site.folder.glob("kept.files")]

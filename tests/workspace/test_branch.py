@@ -1,0 +1,168 @@
+import pytest
+
+from tests.workspace.repos import (
+    BRANCH,
+    commit,
+    files_at,
+    finish,
+    git,
+    land,
+    open_workspace,
+    read,
+    refusal,
+    script,
+    shell_check,
+    write,
+)
+
+
+def test_a_checked_out_branch_moves_only_once_it_is_left(repo, workspace):
+    git(repo, "switch", BRANCH)
+    land(workspace, "T1", {"a.txt": "new\n"})
+    landed = land(workspace, "T2", {"c.txt": "c\n"})
+    assert git(repo, "status", "--short") == "" and read(repo, "a.txt") == "a\n"
+    assert git(repo, "rev-parse", workspace.waiting_ref()) == landed == workspace.find("effect:T2")
+    assert workspace.clear() == [workspace.waiting_ref()] and "+new" in workspace.diff_of_branch()
+    git(repo, "switch", "main")
+    assert workspace.waiting_ref() is None and git(repo, "rev-parse", BRANCH) == landed
+
+
+def test_a_branch_that_is_being_rebased_stays_put(repo, workspace):
+    first = land(workspace, "T1", {"a.txt": "new\n"})
+    git(repo, "rebase", "--exec", "false", "main", BRANCH, check=False)
+    land(workspace, "T2", {"c.txt": "c\n"})
+    assert git(repo, "rev-parse", BRANCH) == first
+
+
+def test_the_owners_commits_on_the_branch_are_kept(repo, workspace):
+    git(repo, "switch", BRANCH)
+    commit(repo, {"early.txt": "1\n"})
+    land(workspace, "T1", {"c.txt": "c\n"}, [shell_check("test -f early.txt")])
+    late = commit(repo, {"late.txt": "2\n"})
+    git(repo, "switch", "main")
+    assert workspace.waiting_ref() and git(repo, "rev-parse", BRANCH) == late
+    workspace.catch_up("merge", []).commit()
+    assert {"early.txt", "late.txt", "c.txt"} <= files_at(repo).keys()
+    assert workspace.waiting_ref() is None and workspace.catch_up("again", []) is None
+
+
+def test_a_landing_is_validated_again_if_the_tip_moved(repo, workspace):
+    with workspace.attempt("w1", "T1") as worktree:
+        write(worktree.folder, {"c.txt": "c\n"})
+        landing = worktree.validate("Do", "e", [])
+        other = land(open_workspace(repo), "T2", {"d.txt": "d\n"}, worker="w2")
+        refusal("tip_moved", landing.commit)
+        assert git(repo, "rev-parse", f"{finish(worktree, 'T1')}^") == other
+
+
+def test_a_commit_that_the_owner_dropped_does_not_come_back(repo, workspace):
+    land(workspace, "T1", {"c.txt": "c\n"})
+    with workspace.attempt("w1", "T2") as worktree:
+        write(worktree.folder, {"d.txt": "d\n"})
+        git(repo, "branch", "--force", BRANCH, "main")
+        finish(worktree, "T2")
+    assert "c.txt" not in files_at(repo)
+
+
+@pytest.mark.parametrize("fate", ["merged", "squashed", "deleted"])
+def test_a_finished_branch_starts_again_from_head(repo, workspace, fate):
+    landed = land(workspace, "T1", {"a.txt": "new\n"})
+    commit(repo, {"other.txt": "1\n"})
+    assert not workspace.start() and workspace.tip() == landed
+    if fate == "deleted":
+        git(repo, "branch", "-D", BRANCH)
+    else:
+        git(repo, "merge", "--no-commit", "--squash" if fate == "squashed" else "--no-ff", BRANCH)
+        git(repo, "commit", "-m", "Take it")
+    head = commit(repo, {"a.txt": "edited since\n"})
+    assert workspace.start() == (fate != "deleted")
+    assert git(repo, "rev-parse", BRANCH) == head and workspace.diff_of_branch() == ""
+    assert workspace.find("effect:T1") == landed
+
+
+def test_catching_up_merges_the_starting_branch_and_checks(repo, workspace):
+    landed = land(workspace, "T1", {"c.txt": "c\n"})
+    assert workspace.catch_up("merge", []) is None
+    moved = commit(repo, {"d.txt": "d\n"})
+    git(repo, "switch", "-c", "unrelated")
+    commit(repo, {"unrelated.txt": "1\n"})
+    refusal("validation_failed", workspace.catch_up, "merge", [shell_check("test ! -f d.txt")])
+    workspace.catch_up("merge", [shell_check("cat c.txt d.txt")]).commit()
+    assert git(repo, "rev-parse", f"{BRANCH}^@").split() == [landed, moved]
+    assert "d.txt" not in workspace.diff_of_branch()
+
+
+def test_a_conflicting_catch_up_becomes_a_todo_that_keeps_both_parents(repo):
+    workspace = open_workspace(repo, leave_out=["PLAN.md"], protect=["b.txt"])
+    land(workspace, "T1", {"a.txt": "ours\n"})
+    moved = commit(repo, {"a.txt": "theirs\n", "b.txt": "owner's\n", "PLAN.md": "plan\n"})
+    assert "main conflicts" in refusal("conflict", workspace.catch_up, "merge", []).message
+    with workspace.attempt("w1", "M", catch_up=True) as worktree:
+        assert "a.txt" in worktree.conflicts and "ours\n=======\ntheirs" in read(worktree.folder, "a.txt")
+        refusal("conflict_markers", finish, worktree, "M")
+        write(worktree.folder, {"a.txt": "both\n"})
+    with workspace.attempt("w2", "M", catch_up=True) as worktree:
+        land(workspace, "T2", {"c.txt": "c\n"})
+        refusal("validation_failed", finish, worktree, "M", [shell_check("false")])
+        tip = land(workspace, "T3", {"d.txt": "d\n"})
+        finish(worktree, "M")
+    assert git(repo, "rev-parse", f"{BRANCH}^@").split() == [tip, moved]
+    assert {"a.txt": "both", "b.txt": "owner's", "PLAN.md": "plan", "c.txt": "c"}.items() <= files_at(
+        repo
+    ).items()
+    assert workspace.clear() == []
+
+
+def test_two_goals_at_once_do_not_meet(repo, workspace):
+    other = open_workspace(repo, "功能/x")
+    with workspace.attempt("w1", "T1") as one, other.attempt("w1", "T1") as two:
+        write(one.folder, {"a.txt": "one\n"})
+        write(two.folder, {"a.txt": "two\n"})
+        finish(two, "T1")
+        assert other.clear() == [] and workspace.find("effect:T1") is None
+        finish(one, "T1")
+    assert (files_at(repo)["a.txt"], files_at(repo, "功能/x")["a.txt"]) == ("one", "two")
+
+
+@pytest.fixture
+def fleet(repo, tmp_path):
+    git(tmp_path, "clone", "--bare", str(repo), "remote.git")
+    for name in ("one", "two"):
+        git(tmp_path, "clone", "remote.git", name)
+    return [open_workspace(tmp_path / name, remote="origin") for name in ("one", "two")]
+
+
+def test_two_clones_share_their_work_through_a_remote(fleet, tmp_path):
+    one, two = fleet
+    first = land(one, "T1", {"c.txt": "c\n"})
+    with two.attempt("w1", "T2") as worktree:
+        write(worktree.folder, {"d.txt": read(worktree.folder, "c.txt")})
+        landing = worktree.validate("Do", "effect:T2", [])
+        land(one, "T3", {"e.txt": "e\n"})
+        refusal("tip_moved", landing.commit)
+        last = finish(worktree, "T2", [shell_check("cat c.txt d.txt e.txt")])
+    assert (two.find("effect:T1"), one.find("effect:T2")) == (first, last)
+    for name in ("remote.git", "one", "two"):
+        assert git(tmp_path / name, "log", "--format=%s", BRANCH) == "Do T2\nDo T3\nDo T1\nStart"
+    assert one.clear() == [] and git(tmp_path / "one", "for-each-ref", "refs/loopx") == ""
+
+
+def test_a_refused_push_lands_nothing_and_loses_nothing(fleet, tmp_path):
+    one, _ = fleet
+    script(tmp_path / "remote.git/hooks/pre-receive", "echo closed today; exit 1")
+    assert "closed today" in refusal("push_failed", land, one, "T1", {"c.txt": "c\n"}).message
+    assert one.find("effect:T1") is None and "+c" in one.diff_of_shelf("T1")
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_remote_branch_that_was_squashed_starts_again(fleet, tmp_path, is_deleted):
+    one, _ = fleet
+    land(one, "T1", {"c.txt": "c\n"})
+    one.clear()
+    git(tmp_path / "remote.git", "config", "receive.denyNonFastForwards", "true")
+    commit(tmp_path / "one", {"c.txt": "c\n", "other.txt": "1\n"})
+    if is_deleted:
+        git(tmp_path / "remote.git", "branch", "-D", BRANCH)
+    one.start()
+    assert files_at(tmp_path / "remote.git") == files_at(tmp_path / "one", "main")
+    assert one.diff_of_branch() == "" and one.catch_up("merge", []) is None and not one.start()
