@@ -34,7 +34,10 @@ class Site(NamedTuple):
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes()) if path.exists() else None
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
 
 
 def write_json(path: Path, value: object) -> None:

@@ -22,12 +22,16 @@ def locked(path: str, *, wait: bool = True) -> Iterator[bool]:
             if not wait:
                 yield False
                 return
-            stop_if_interrupted()
-            time.sleep(POLL_SECONDS)
+            pause()
         try:
             yield True
         finally:
             unlock_descriptor(file.fileno())
+
+
+def pause() -> None:
+    stop_if_interrupted()
+    time.sleep(POLL_SECONDS)
 
 
 def stop_if_interrupted() -> None:
@@ -40,5 +44,5 @@ def outwait(git_locks: Iterable[str]) -> None:
     for path in git_locks:
         with suppress(FileNotFoundError):
             while abs(time.time() - os.stat(path).st_mtime) < STALE_SECONDS:
-                time.sleep(POLL_SECONDS)
+                pause()
             os.remove(path)

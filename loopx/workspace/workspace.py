@@ -16,7 +16,7 @@ from pathlib import Path
 
 from loopx.errors import LoopxError
 from loopx.system import git
-from loopx.workspace import edits, snapshot
+from loopx.workspace import edits, locks, snapshot
 from loopx.workspace.branch import Branch
 from loopx.workspace.changes import Change, matches
 from loopx.workspace.checks import Check, Checker
@@ -103,19 +103,21 @@ class Workspace:
             worktree = Worktree(self._services, tree)
             worktree.shelve()
             for path in self._site.state_folder.glob("*.attempt"):
-                self._shelve_if_killed(LinkedTree(self._site, path.stem), todo)
+                self._collect_edits(LinkedTree(self._site, path.stem), todo)
             worktree.begin(todo, catch_up=catch_up)
             try:
                 yield worktree
             finally:
                 worktree.shelve()
 
-    def _shelve_if_killed(self, tree: LinkedTree, todo: str) -> None:
+    def _collect_edits(self, tree: LinkedTree, todo: str) -> None:
+        """Whoever has that tree's lock is about to shelve the edits, and they must not be missed."""
         worktree = Worktree(self._services, tree)
-        if worktree.holds() == todo:
+        while worktree.holds() == todo:
             with tree.lock(wait=False) as is_free:
                 if is_free:
                     worktree.shelve()
+            locks.pause()
 
     def check_tip(self, checks: Sequence[Check]) -> list[str]:
         """Raises `CheckFailed`, or returns the flaky commands."""

@@ -37,7 +37,7 @@ class Attempt(NamedTuple):
     head: str  # where HEAD was then
     merging: str | None
     shelf: str | None  # the shelf that the files already include
-    is_updating: bool = False  # git is rewriting the files, so after a kill the shelf is the truth
+    updating_to: str | None = None  # the tree that git is writing; if it is killed, the shelf is the truth
     validated: tuple[str, str, str] | None = None  # an effect, and the `base` and `head` once it has landed
 
 
@@ -111,9 +111,8 @@ class Worktree:
             with self._edits() as (found, _):
                 attempt = self._attempt()
                 self._keep_abandoned_commits()
-                if attempt.is_updating:
-                    with self._branch.refs.writing():
-                        self._branch.refs.keep(self._work(found).commit.id)
+                if attempt.updating_to and attempt.shelf:
+                    self._keep_if_edited(found, attempt.shelf, attempt.updating_to)
                 else:
                     self._put_on_shelf(self._work(found) if found.entries else None)
             for path in found.left_out + found.nested:
@@ -139,7 +138,7 @@ class Worktree:
         return self._repository.work(found.tree, found.base, self._attempt().merging)
 
     def _landable(self) -> tuple[Edits, Work]:
-        if self._attempt().is_updating:
+        if self._attempt().updating_to:
             raise _broken(f"git was stopped while it updated {self.folder}")
         with self._edits() as (found, _):
             conflicts = self._untouched(found.base).conflicts
@@ -195,6 +194,17 @@ class Worktree:
                 refs.swap(name, new, found.commit.id if found else None)
         self._save(attempt._replace(shelf=new))
 
+    def _keep_if_edited(self, found: Edits, before: str, after: str) -> None:
+        """In a half-updated tree, a file that is neither as before nor as after may be the agent's."""
+
+        def unlike(tree: str) -> set[str]:
+            entries = edits.differences(self._tree.top, tree, found.tree)
+            return {entry.path for entry in entries if entry.status != "deleted"}
+
+        if unlike(before) & unlike(after):
+            with self._branch.refs.writing():
+                self._branch.refs.keep(self._work(found).commit.id)
+
     def _keep_abandoned_commits(self) -> None:
         """Commits that the agent made and then moved away from are only in this tree's reflog."""
         options = ("-g", f"-{REFLOG_ENTRIES}", "--no-show-signature", "--format=%H %gs", "HEAD", "--")
@@ -227,7 +237,7 @@ class Worktree:
             self._keep_abandoned_commits()
             self._put_on_shelf(work)
             attempt = self._attempt()
-            self._save(attempt._replace(is_updating=True))
+            self._save(attempt._replace(updating_to=merge.tree))
             for path in found.left_out:
                 self._tree.set_aside(path, slug(attempt.todo))
                 git.run(top, "checkout-index", "--quiet", "--", path, variables=index, accept=(0, 1))
