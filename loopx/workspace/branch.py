@@ -190,7 +190,7 @@ class Branch:
             self._top, "rev-list", "--reverse", head.id, f"^{self.tip.id}", "--", path
         ).split()
         candidates = [head, *map(self._repository.resolve, touching[:SQUASH_CANDIDATES])]
-        return any(self._repository.merge(each.id, self.tip.id) == (each.tree, [], "") for each in candidates)
+        return any(self._repository.merge(each.id, self.tip.id).leaves(each) for each in candidates)
 
     def _mirror(self, remote: str, branch: Ref | None, ahead: Ref | None) -> bool:
         """Whether `ahead` is where the remote's branch is. If not, takes a step towards that."""

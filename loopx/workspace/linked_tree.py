@@ -41,8 +41,9 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, value: object) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    disk.replace(str(path), [json.dumps(value).encode()])
+    with disk.typed_errors(str(path)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        disk.replace(str(path), [json.dumps(value).encode()])
 
 
 def is_ours(worktree: str) -> bool:
@@ -61,6 +62,7 @@ class LinkedTree:
         self._site = site
         self._checkout = site.repository.top
         self._record = site.state_folder / f"{name}.tree"
+        self._partial_git_folder = site.state_folder / f"{name}.partial"
         self._made: set[str] = set()  # by `copy` and `setup`
 
     def lock(self, *, wait: bool) -> AbstractContextManager[bool]:
@@ -98,7 +100,7 @@ class LinkedTree:
             self.stage(head, head)
 
     def _register(self, head: str) -> None:
-        partial = self._record.with_suffix(".partial")
+        partial = self._partial_git_folder
         for folder in (partial, self.git_folder):
             shutil.rmtree(folder, ignore_errors=True)
         partial.mkdir()
@@ -190,12 +192,12 @@ class LinkedTree:
             source.rename(target)
 
     def remove(self) -> None:
-        partial = f"{self.top}.partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        if os.path.isdir(self.top):
-            os.rename(self.top, partial)  # so that a kill leaves no half of a tree
-        for folder in (partial, self.git_folder):
-            shutil.rmtree(folder, ignore_errors=True)
+        moves = [(Path(self.top), Path(f"{self.top}.partial")), (self.git_folder, self._partial_git_folder)]
+        for folder, partial in moves:
+            shutil.rmtree(partial, ignore_errors=True)
+            if folder.is_dir():
+                folder.rename(partial)  # so that a kill leaves no half of it
+                shutil.rmtree(partial, ignore_errors=True)
         self._record.unlink(missing_ok=True)
 
 

@@ -11,6 +11,7 @@ from loopx.system import process
 
 POLL_SECONDS = 0.002
 STALE_SECONDS = 5.0  # a live git holds a lock for milliseconds
+PACKING_SECONDS = 30.0  # but `git gc` may need a while for very many refs
 
 
 @contextmanager
@@ -42,7 +43,8 @@ def stop_if_interrupted() -> None:
 def outwait(git_locks: Iterable[str]) -> None:
     """Wait for each of git's lock files to go, and remove one that a killed git has left."""
     for path in git_locks:
-        with suppress(FileNotFoundError):
-            while abs(time.time() - os.stat(path).st_mtime) < STALE_SECONDS:
+        patience = PACKING_SECONDS if os.path.basename(path).startswith("packed-refs") else STALE_SECONDS
+        with suppress(FileNotFoundError, NotADirectoryError):
+            while abs(time.time() - os.stat(path).st_mtime) < patience:
                 pause()
             os.remove(path)

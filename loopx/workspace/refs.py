@@ -3,13 +3,15 @@
 import glob
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from loopx.system import git
+from loopx.system import disk, git
 from loopx.workspace import locks
 from loopx.workspace.repository import Commit, Repository, Work, slug
+
+SHARED_LOCKS = ("packed-refs.lock", "packed-refs.new", "reftable/tables.list.lock")
 
 
 class Ref(NamedTuple):
@@ -43,24 +45,22 @@ class Refs:
 
     def is_in_use(self, branch: Ref) -> bool:
         """Whether someone has the branch checked out, or is rebasing it, which detaches their HEAD."""
-        folder = Path(self._repository.git_folder)
-        rebases = [*folder.glob("rebase-*/head-name"), *folder.glob("worktrees/*/rebase-*/head-name")]
-        rebased = [os.fsdecode(path.read_bytes()).strip() for path in rebases]
-        return bool(branch.checked_out_in) or self.branch in rebased
+        folder = self._repository.git_folder
+        for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
+            for name in glob.glob(pattern, root_dir=folder):
+                with suppress(FileNotFoundError):
+                    if os.fsdecode(Path(folder, name).read_bytes()).strip() == self.branch:
+                        return True
+        return bool(branch.checked_out_in)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Makes this loopx's only writer of refs, with no lock of a killed git in the way."""
         folder = self._repository.git_folder
-        with locks.locked(os.path.join(self._repository.state_folder, "refs.lock")):
-            shared = [
-                f"{self.branch}.lock",
-                "packed-refs.lock",
-                "packed-refs.new",
-                "reftable/tables.list.lock",
-            ]
+        with disk.typed_errors(folder), locks.locked(os.path.join(folder, "loopx", "refs.lock")):
             private = glob.glob(f"{self.private}/**/*.lock", root_dir=folder, recursive=True)
-            locks.outwait(os.path.join(folder, name) for name in shared + private)
+            names = [f"{self.branch}.lock", *SHARED_LOCKS, *private]
+            locks.outwait(os.path.join(folder, name) for name in names)
             yield
 
     def swap(self, name: str, new: str | None, old: str | None) -> bool:

@@ -50,6 +50,10 @@ class Merge(NamedTuple):
     conflicts: list[str]
     messages: str  # git's own, and empty if the merge is clean
 
+    def leaves(self, commit: Commit) -> bool:
+        """Whether the merge is clean, and adds nothing to `commit`."""
+        return self.tree == commit.tree and not self.messages
+
     def require_clean(self, what: str) -> None:
         if self.messages:
             hint = "Read those files again, keep what both sides meant, and remove the markers."

@@ -16,14 +16,15 @@ from pathlib import Path
 
 from loopx.errors import LoopxError
 from loopx.system import git
-from loopx.workspace import edits, locks, snapshot
+from loopx.workspace import dependencies, edits, locks, snapshot
 from loopx.workspace.branch import Branch
 from loopx.workspace.changes import Change, matches
 from loopx.workspace.checks import Check, Checker
 from loopx.workspace.linked_tree import LinkedTree, Site
 from loopx.workspace.preflight import Preflight
 from loopx.workspace.queue import Landing, Queue
-from loopx.workspace.repository import OR_NO_GIT, Refusal, Repository, slug
+from loopx.workspace.refs import Ref
+from loopx.workspace.repository import OR_NO_GIT, Commit, Refusal, Repository, slug
 from loopx.workspace.worktree import Services, Worktree
 
 
@@ -72,11 +73,12 @@ class Workspace:
     def uncommitted(self) -> list[str]:
         """The owner's changes that no worktree has."""
         found = snapshot.status(self._repository.top)
-        copied = {
-            path for path in found.untracked if matches(self._repository.in_project(path), self._site.copy)
-        }
-        paths = [self._repository.in_project(path) for path in found.paths if path not in copied]
-        return [path for path in paths if not matches(path, self._services.leave_out)]
+        provided = dependencies.installed(self._repository)
+        paths = {path: self._repository.in_project(path) for path in found.paths}
+        for path in found.untracked:
+            if matches(path, provided) or matches(paths[path], self._site.copy):
+                del paths[path]
+        return [path for path in paths.values() if not matches(path, self._services.leave_out)]
 
     def tip(self) -> str:
         return self._branch.refresh().id
@@ -180,16 +182,12 @@ class Workspace:
         kept = []
         with refs.writing():
             for name, ref in refs.read(refs.private).items():
-                if name == refs.ahead:
-                    is_needed = self._branch.lags
-                else:
-                    is_needed = len(ref.parents) != 1 or self._repository.replay(ref.as_work(), tip) != (
-                        tip.tree,
-                        [],
-                        "",
-                    )
+                is_needed = self._branch.lags if name == refs.ahead else self._adds_to(tip, ref)
                 if is_needed:
                     kept.append(name)
                 else:
                     refs.swap(name, None, ref.commit.id)
         return kept + [str(path) for path in self._site.folder.glob("kept.files")]
+
+    def _adds_to(self, tip: Commit, ref: Ref) -> bool:
+        return len(ref.parents) != 1 or not self._repository.replay(ref.as_work(), tip).leaves(tip)

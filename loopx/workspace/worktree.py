@@ -207,6 +207,9 @@ class Worktree:
 
     def _keep_abandoned_commits(self) -> None:
         """Commits that the agent made and then moved away from are only in this tree's reflog."""
+        reflog = self._tree.git_folder / "logs" / "HEAD"
+        if reflog.exists() and reflog.read_bytes().endswith(f"\t{OUR_MOVE}\n".encode()):
+            return  # the usual case, which needs no process
         options = ("-g", f"-{REFLOG_ENTRIES}", "--no-show-signature", "--format=%H %gs", "HEAD", "--")
         rows = git.run(self._tree.top, "log", *options, accept=(0, 128)).output.split("\n")
         elsewhere = ("--not", "HEAD", "--branches", "--glob=refs/loopx")

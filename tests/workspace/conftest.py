@@ -8,6 +8,7 @@ from tests.workspace.repos import new_repository, open_workspace
 def plain_git(monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setattr(locks, "STALE_SECONDS", 0.3)
+    monkeypatch.setattr(locks, "PACKING_SECONDS", 0.3)
 
 
 @pytest.fixture

@@ -171,7 +171,7 @@ def arrange_a_kill(chance, journal):
 
 if __name__ == "__main__":
     project, journal, seed, *todos = sys.argv[1:]
-    locks.STALE_SECONDS = 0.5
+    locks.STALE_SECONDS = locks.PACKING_SECONDS = 0.5
     driver = Driver(Path(project), Path(journal), seed)
     arrange_a_kill(random.Random(seed), Path(journal))
     try:

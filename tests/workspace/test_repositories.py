@@ -70,13 +70,17 @@ def test_git_variables_and_stale_locks_are_no_obstacle(repo, tmp_path, monkeypat
     for name, path in {"GIT_DIR": ".git", "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": ".git/index"}.items():
         monkeypatch.setenv(name, str(decoy / path))
     workspace = open_workspace(repo)
-    write(repo / ".git", {"index.lock": "", f"refs/heads/{BRANCH}.lock": "", "packed-refs.lock": ""})
+    ref_lock = (
+        "reftable/tables.list.lock" if (repo / ".git/reftable").exists() else f"refs/heads/{BRANCH}.lock"
+    )
+    write(repo / ".git", {"index.lock": "", ref_lock: "", "packed-refs.lock": ""})
     assert land(workspace, "T1", {"c.txt": ""}, [shell_check("git ls-files --error-unmatch c.txt")])
     assert (repo / ".git/index.lock").exists() and git(decoy, "branch") == "* main"
 
 
 def test_what_cannot_work_is_refused_by_name(repo, tmp_path, monkeypatch):
     refusal("usage", open_workspace, repo, "no..good")
+    assert "refs/heads/main" in refusal("git_failed", open_workspace, repo, "main/taken").message
     refusal("no_repository", Workspace, str(new_repository(tmp_path / "empty")), BRANCH, "trees")
     refusal("no_repository", Workspace, str(tmp_path), BRANCH, "trees")
     refusal("setup_failed", open_workspace(repo, setup="exit 3").preflight, [], "Sample")
