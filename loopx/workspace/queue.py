@@ -1,5 +1,6 @@
 """The merge queue. Each landing is checked on top of those ahead of it, and judged once they have landed."""
 
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -165,9 +166,11 @@ class Queue:
 
 
 def _with_trailer(message: str, effect_id: str) -> str:
-    """A hook may add trailers of its own below ours, or drop ours."""
+    """Git reads trailers in the last paragraph only. Ours joins the others there, as its only such one."""
     text, trailer = message.strip() or "Land a change", f"{TRAILER}: {effect_id}"
-    _, gap, last_paragraph = text.rpartition("\n\n")
-    ours = [line for line in last_paragraph.splitlines() if line.startswith(TRAILER)]
-    is_trailers = all(": " in line for line in last_paragraph.splitlines())
-    return f"{text}\n" if gap and is_trailers and ours == [trailer] else f"{text}\n\n{trailer}\n"
+    body, gap, last_paragraph = text.rpartition("\n\n")
+    lines = last_paragraph.split("\n")
+    if gap and all(re.match(r"[A-Za-z0-9-]+: ", line) for line in lines):
+        others = "".join(f"{line}\n" for line in lines if not line.lower().startswith(TRAILER.lower()))
+        return f"{body}\n\n{others}{trailer}\n"
+    return f"{text}\n\n{trailer}\n"

@@ -143,9 +143,8 @@ class Workspace:
         return self._queue.validate(work, message, effect_id, checks)
 
     def changes(self, commit: str) -> list[Change]:
-        return edits.as_changes(
-            self._repository, edits.differences(self._repository.top, f"{commit}^", commit)
-        )
+        entries = edits.differences(self._repository.top, f"{commit}^", commit)
+        return edits.as_changes(self._repository, entries)
 
     def diff_of_commit(self, commit: str) -> str:
         return self._repository.diff(f"{commit}^", commit)
@@ -161,9 +160,8 @@ class Workspace:
         if not (tip := found.get(refs.ahead) or found.get(refs.branch)):
             return ""
         start = origin.branch if origin.branch in found else origin.commit
-        return self._repository.diff(
-            git.line(self._repository.top, "merge-base", start, tip.commit.id), tip.commit.id
-        )
+        fork = git.line(self._repository.top, "merge-base", start, tip.commit.id)
+        return self._repository.diff(fork, tip.commit.id)
 
     def clear(self, spare: Collection[str] = ()) -> list[str]:
         """Remove the idle trees, and the refs that hold nothing unlanded. Returns what is kept for its edits.
@@ -181,8 +179,13 @@ class Workspace:
             self._site.folder.rmdir()
         kept = []
         with refs.writing():
-            for name, ref in refs.read(refs.private).items():
-                is_needed = self._branch.lags if name == refs.ahead else self._adds_to(tip, ref)
+            found = refs.read(refs.private, refs.branch)
+            branch = found.pop(refs.branch, None)
+            for name, ref in found.items():
+                if name == refs.ahead:
+                    is_needed = branch is None or branch.commit != ref.commit
+                else:
+                    is_needed = self._adds_to(tip, ref)
                 if is_needed:
                     kept.append(name)
                 else:

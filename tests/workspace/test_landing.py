@@ -28,13 +28,15 @@ def test_a_todo_lands_as_one_commit_and_the_checkout_is_untouched(repo, workspac
     with workspace.attempt("w1", "T1") as worktree:
         write(worktree.folder, {"a.txt": "new\n", "b.txt": None, "c.txt": "c\n", "debug.log": "x"})
         landing = worktree.validate(
-            "Parse dates\n\nLoopx-Effect: forged", "e/1", [shell_check("grep new a.txt")]
+            "Parse dates\n\nRefs: 7\nLoopx-Effect: forged", "e/1", [shell_check("grep new a.txt")]
         )
         assert git(repo, "rev-parse", BRANCH) == start and workspace.find("e/1") is None
         landed = landing.commit()
 
     assert git(repo, "rev-parse", BRANCH, f"{BRANCH}^").split() == [landed, start]
-    assert git(repo, "log", "-1", "--format=%s|%(trailers)", BRANCH) == "Parse dates|Loopx-Effect: e/1"
+    assert (
+        git(repo, "log", "-1", "--format=%s|%(trailers)", BRANCH) == "Parse dates|Refs: 7\nLoopx-Effect: e/1"
+    )
     assert files_at(repo) == {".gitignore": "*.log", "a.txt": "new", "c.txt": "c"}
     expected = [("a.txt", "edited"), ("b.txt", "deleted"), ("c.txt", "added")]
     assert landing.changes == workspace.changes(landed) == expected
