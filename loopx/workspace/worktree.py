@@ -108,6 +108,8 @@ class Worktree:
         """End the attempt, live or killed, and keep under its todo's ref whatever has not landed."""
         self._abandon()
         if self.holds() and os.path.isdir(self._tree.top):
+            if self._attempt().validated:  # git may have moved the branch and then died
+                self._branch.refresh()
             with self._edits() as (found, _):
                 attempt = self._attempt()
                 self._keep_abandoned_commits()

@@ -166,3 +166,11 @@ def test_a_remote_branch_that_was_squashed_starts_again(fleet, tmp_path, is_dele
     one.start()
     assert files_at(tmp_path / "remote.git") == files_at(tmp_path / "one", "main")
     assert one.diff_of_branch() == "" and one.catch_up("merge", []) is None and not one.start()
+
+
+def test_a_landing_whose_git_died_just_after_moving_the_branch_has_landed(repo, workspace):
+    hook = f'test "$1" = committed && grep -q refs/heads/{BRANCH} && kill -9 $PPID; exit 0'
+    script(repo / ".git/hooks/reference-transaction", hook)
+    refusal("git_failed", land, workspace, "T1", {"c.txt": "c\n"})
+    assert workspace.diff_of_shelf("T1") is None
+    assert workspace.find("effect:T1") == git(repo, "rev-parse", BRANCH)
