@@ -1,25 +1,51 @@
-"""beads' issues.jsonl: one issue on each line."""
+"""beads' issues.jsonl: one issue on each line, or all in one array."""
 
+import math
 from collections.abc import Iterable
 
 from loopx.backlog.graph import Node, link
-from loopx.backlog.items import Backlog, TodoItem
+from loopx.backlog.items import Backlog, Detail, TodoItem
 from loopx.backlog.record import Record
 from loopx.backlog.report import Report, invalid, parsed
 from loopx.control_plane.model import values
+from loopx.errors import LoopxError
 
 _RUNNABLE = {"", "open", "in_progress", "hooked"}
 _BLOCKING = {"", "blocks", "waits-for", "conditional-blocks"}
 _SECTIONS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
 
 
-def read(lines: Iterable[tuple[int, object]]) -> Backlog:
+def read(issues: Iterable[tuple[int, object]]) -> Backlog:
+    """Each issue comes with its line, or with 0 if it has none of its own."""
     report = Report()
-    nodes = [_issue(Record(value, f"line {number}"), report) for number, value in lines]
-    return Backlog("beads", *link([node for node in nodes if node], report), not_carried=report.sentences())
+    records = [
+        (Record(value, f"line {line}" if line else f"issue number {number}"), line)
+        for number, (line, value) in enumerate(issues, 1)
+    ]
+    records.sort(key=lambda pair: _created(pair[0]))  # beads sorts the file by id, which is a hash
+    nodes = [_issue(record, line, report) for record, line in records]
+    return link("beads", [node for node in nodes if node], report)
 
 
-def _issue(record: Record, report: Report) -> Node | None:
+def _created(record: Record) -> float:
+    try:
+        return values.instant(record.take("created_at", ""))
+    except LoopxError:
+        return math.inf
+
+
+def _priority(record: Record, todo_id: str, report: Report) -> str:
+    value = record.fields.pop("priority", None)
+    if value is None:
+        report.add("Issues without a priority, read as P0 as beads does", todo_id)
+        return "P0"
+    digit = str(value).strip().upper().removeprefix("P")
+    if digit not in ("0", "1", "2", "3", "4"):
+        raise invalid(f"{record.where}: priority must be from 0 to 4")
+    return f"P{digit}"
+
+
+def _issue(record: Record, line: int, report: Report) -> Node | None:
     where = record.where
     if record.take("_type", "issue") != "issue" or "_schema" in record.fields:
         report.add("Records that are not issues, left out", where)
@@ -29,11 +55,6 @@ def _issue(record: Record, report: Report) -> Node | None:
     if status == "tombstone" or kind in ("message", "event") or record.take("is_template", False):
         report.add("Deleted issues, messages, events and templates, left out", todo_id)
         return None
-    if record.fields.get("priority") is None:
-        report.add("Issues without a priority, read as P0 as beads does", todo_id)
-    priority = record.take("priority", 0)
-    if not 0 <= priority <= 4:
-        raise invalid(f"{where}: priority must be from 0 to 4")
     not_before = parsed(values.instant, record.take("defer_until", ""), where)
     hold = "" if status in _RUNNABLE or (status == "deferred" and not_before) else f"marked {status}"
     if record.take("pinned", False):
@@ -58,7 +79,7 @@ def _issue(record: Record, report: Report) -> Node | None:
         todo_id,
         "\n\nComment:\n".join([record.take_text(_SECTIONS), *filter(None, comments)]),
         "done" if status == "closed" else "open",
-        f"P{priority}",
+        _priority(record, todo_id, report),
         after,
         claimed_by=report.name(assignee) if assignee else None,
         not_before=not_before,
@@ -67,4 +88,6 @@ def _issue(record: Record, report: Report) -> Node | None:
     if kind not in ("", "task", "gate"):
         report.unused(["issue_type"], todo_id)
     record.finish(report, todo_id)
-    return Node(where, todo, parents, hold, is_gate=kind == "gate")
+    return Node(
+        where, todo, parents, hold, is_gate=kind == "gate", detail=Detail(line=line, has_fixed_id=True)
+    )

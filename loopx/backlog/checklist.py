@@ -1,19 +1,17 @@
-"""Markdown checklists: those that people write, and our own, which reads back exactly."""
+"""Our own Markdown checklist, which reads back exactly."""
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote, unquote
 
 from loopx.backlog import outline
-from loopx.backlog.items import Backlog, TodoItem
-from loopx.backlog.report import Report, invalid
+from loopx.backlog.items import TodoItem
+from loopx.backlog.report import invalid
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 
 _TICKS = {"open": " ", "done": "x", "cancelled": "-"}
-_STATUS: dict[str | None, Literal["open", "done", "cancelled"]] = {None: "open", "": "open", "-": "cancelled"}
-_STATUS.update(dict.fromkeys("xX✓✔✅", "done"))
 # What the trailing comment may hold, and the check on each value.
 _FIELDS: dict[str, Callable[[Any], None]] = {
     "todo_id": values.identifier,
@@ -45,45 +43,17 @@ _ESCAPES = (
 _ESCAPED = re.compile(r"\\([!-/:-@\[-`{-~])|&#([1-4]?[0-9]{1,4});")  # stops short of the surrogates
 
 
-def read(text: str) -> Backlog:
-    report = Report()
-    entries = outline.read(text, report, checks=True)
-    todos = {entry: _todo(entry, report) for entry in entries}
-    nested: dict[outline.Entry, list[str]] = {}
-    lines: dict[str, int] = {}
-    for entry, todo in todos.items():
-        if todo.todo_id in lines:
-            raise invalid(
-                f"lines {lines[todo.todo_id]} and {entry.line} both have the id {todo.todo_id}",
-                "Delete the <!-- loopx ... --> comment from the copy.",
-            )
-        lines[todo.todo_id] = entry.line
-        if entry.owner and todo.status != "cancelled":  # a cancelled one would hold its parent for ever
-            nested.setdefault(entry.owner, []).append(todo.todo_id)
-    for entry, ids in nested.items():
-        todos[entry] = todos[entry]._replace(after=tuple(dict.fromkeys([*todos[entry].after, *ids])))
-    return Backlog("markdown", list(todos.values()), not_carried=report.sentences())
-
-
-def _todo(entry: outline.Entry, report: Report) -> TodoItem:
-    where, text = f"line {entry.line}", entry.text
+def restore(todo: TodoItem, entry: outline.Entry) -> TodoItem:
+    """The todo as it was exported: its text unescaped, with the fields of its comment."""
     fields = _fields(entry)
-    if re.search(outline.CHECK_START, text):
-        report.add("Checks that do not end their paragraph, kept as text only", where)
-    if entry.tick not in _STATUS:
-        report.add("Unknown marks in a checkbox, read as open", where)
-    if fields:  # only our own lines are escaped
-        text = _ESCAPED.sub(lambda found: found[1] or chr(int(found[2])), text)
-    if checks := [check for check in entry.checks if check]:
-        fields["verify"] = checks[0] if len(checks) == 1 else " && ".join(f"({check})" for check in checks)
-    todo = TodoItem(entry.todo_id, text, _STATUS.get(entry.tick, "open"), entry.priority)
-    return todo._replace(**fields)
+    if todo.verify:
+        fields["verify"] = todo.verify
+    return todo._replace(text=_ESCAPED.sub(lambda found: found[1] or chr(int(found[2])), todo.text), **fields)
 
 
 def _fields(entry: outline.Entry) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    comment = next((comment for comment in entry.comments if comment.startswith("loopx todo_id=")), "")
-    for pair in comment.split()[1:]:
+    for pair in entry.export_comment.split()[1:]:
         key, _, value = pair.partition("=")
         try:
             many = _DEFAULTS.get(key) == ()
@@ -98,7 +68,7 @@ def _fields(entry: outline.Entry) -> dict[str, Any]:
 
 
 def write(title: str, todos: Iterable[TodoItem]) -> str:
-    """A checklist that `read` turns into the same todos. What it shows is stored once, so edits count."""
+    """A checklist that reads back as the same todos. What it shows is stored once, so edits count."""
     return f"# {_escape(' '.join(title.split()))}\n\n" + "".join(map(_item, todos))
 
 

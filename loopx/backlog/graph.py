@@ -1,9 +1,9 @@
 """Turn a tracker's parents, dependencies and holds into `after` lists without cycles, and gates."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from loopx.backlog.items import GateItem, TodoItem
+from loopx.backlog.items import Backlog, Detail, GateItem, TodoItem
 from loopx.backlog.report import Report, invalid
 from loopx.control_plane.model import values
 
@@ -11,6 +11,7 @@ _MAX_ANCESTORS = 32
 # Why one todo waits for another. In a cycle, the earlier kinds give way first.
 _PAST, _INHERITED, _CHILD, _FORWARD, _BACKWARD = range(5)
 _Edges = dict[str, dict[str, int]]
+Key = TypeVar("Key", bound=Hashable)
 
 
 class Node(NamedTuple):
@@ -19,9 +20,10 @@ class Node(NamedTuple):
     parents: Sequence[str] = ()
     hold: str = ""  # why it must not run, ending the sentence "It was ..."
     is_gate: bool = False  # the owner's to answer, if it is still open
+    detail: Detail = Detail(has_fixed_id=True)  # title, text and parent are filled in from the above
 
 
-def link(items: Sequence[Node], report: Report) -> tuple[list[TodoItem], list[GateItem]]:
+def link(format: str, items: Sequence[Node], report: Report) -> Backlog:
     nodes: dict[str, Node] = {}
     for node in items:
         if (first := nodes.setdefault(node.todo.todo_id, node)) is not node:
@@ -50,13 +52,24 @@ def link(items: Sequence[Node], report: Report) -> tuple[list[TodoItem], list[Ga
         start = max(filter(None, (nodes[one].todo.not_before for one in line)), default=todo.not_before)
         todos.append(todo._replace(text=report.fit(todo.text, key), after=tuple(targets), not_before=start))
     gates = [GateItem(key, report.fit(nodes[key].todo.text, key), tuple(ids)) for key, ids in asked.items()]
-    return todos, gates + [_hold(nodes[key], ids) for key, ids in held.items() if ids]
+    gates += [_hold(nodes[key], ids) for key, ids in held.items() if ids]
+    details = {key: _detail(nodes[key], above[key]) for key in edges}
+    return Backlog(format, todos, gates, not_carried=report.sentences(), details=details)
+
+
+def _detail(node: Node, above: list[str]) -> Detail:
+    title = node.detail.title or node.todo.text.partition("\n")[0]
+    return node.detail._replace(title=title, text=node.todo.text, parent=above[0] if above else None)
+
+
+def hold_id(todo_id: str) -> str:
+    return f"hold-{todo_id if len(todo_id) < 60 else values.fingerprint(todo_id)}"
 
 
 def _hold(node: Node, blocks: list[str]) -> GateItem:
     key, title = node.todo.todo_id, values.cut(node.todo.text.partition("\n")[0], 200)
     question = f"May work start on {key} ({title})? It was {values.cut(node.hold, 200)} when imported."
-    return GateItem(f"hold-{key if len(key) < 60 else values.fingerprint(key)}", question, tuple(blocks))
+    return GateItem(hold_id(key), question, tuple(blocks))
 
 
 def _ancestors(key: str, nodes: dict[str, Node]) -> list[str]:
@@ -96,7 +109,7 @@ def _edges(nodes: dict[str, Node], above: dict[str, list[str]], report: Report) 
 def _break_cycles(edges: _Edges, report: Report) -> None:
     # No cycle survives the last round: each has an edge that does not point to an earlier item.
     for kind in (_PAST, _INHERITED, _CHILD, _FORWARD):
-        group = _groups(edges)
+        group = components(edges)
         cyclic = [(key, to) for key, targets in edges.items() for to in targets if group[key] == group[to]]
         if not cyclic:
             return
@@ -106,10 +119,10 @@ def _break_cycles(edges: _Edges, report: Report) -> None:
                 report.add("Dependencies left out to break a cycle", f"{key} on {target}")
 
 
-def _groups(edges: _Edges) -> dict[str, str]:
+def components(edges: Mapping[Key, Iterable[Key]]) -> dict[Key, Key]:
     """Strongly connected components (Kosaraju), without recursion because chains can be long."""
     finished, seen = [], set()
-    sources: dict[str, list[str]] = {key: [] for key in edges}
+    sources: dict[Key, list[Key]] = {key: [] for key in edges}
     stack = [(key, False) for key in edges]
     while stack:
         key, leaving = stack.pop()
@@ -121,7 +134,7 @@ def _groups(edges: _Edges) -> dict[str, str]:
             for target in edges[key]:
                 sources[target].append(key)
                 stack.append((target, False))
-    group: dict[str, str] = {}
+    group: dict[Key, Key] = {}
     for root in reversed(finished):
         members = [root]
         for key in members:

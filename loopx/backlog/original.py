@@ -3,9 +3,9 @@
 import re
 from urllib.parse import unquote
 
-from loopx.backlog import outline
+from loopx.backlog import outline, units
 from loopx.backlog.graph import Node, link
-from loopx.backlog.items import Backlog, MonitorItem, TodoItem
+from loopx.backlog.items import Backlog, Detail, MonitorItem, TodoItem
 from loopx.backlog.record import Record
 from loopx.backlog.report import Report, invalid, parsed
 from loopx.control_plane.model import values
@@ -17,7 +17,8 @@ def read(text: str) -> Backlog:
     report.add("The goal's objective, settings and notes, left out", "all but its todos")
     items: list[tuple[Node, Record]] = []
     monitors: dict[str, MonitorItem] = {}
-    for entry in outline.read(text, report, checks=False):  # agents wrote these texts: none is a command
+    document = outline.read(text, checks=False)  # agents wrote these texts: none is a command
+    for entry in units.every_item(document, report):
         record = _record(entry)
         if not record.fields and "todo" not in entry.section.lower():
             report.add("Items outside the todo sections, left out", record.where)
@@ -32,7 +33,8 @@ def read(text: str) -> Backlog:
             raise invalid(f"{record.where} repeats the id {node.todo.todo_id}")
         else:
             monitors[node.todo.todo_id] = _monitor(node.todo, record, report)
-    todos, gates = link(_connect(items), report)
+    backlog = link("original-loopx", _connect(items), report)
+    gates = list(backlog.gates)
     records = {node.todo.todo_id: record for node, record in items}
     for index, gate in enumerate(gates):
         if fields := records.get(gate.gate_id):
@@ -40,7 +42,7 @@ def read(text: str) -> Backlog:
             gates[index] = gate._replace(blocks_agents=agents, is_global=is_global)
     for key, record in records.items():
         record.finish(report, key)
-    return Backlog("original-loopx", todos, gates, list(monitors.values()), report.sentences())
+    return backlog._replace(gates=gates, monitors=list(monitors.values()), not_carried=report.sentences())
 
 
 def _record(entry: outline.Entry) -> Record:
@@ -56,7 +58,7 @@ def _record(entry: outline.Entry) -> Record:
 
 
 def _node(entry: outline.Entry, record: Record, kind: str, report: Report) -> Node:
-    todo_id = report.name(record.take("todo_id", "") or entry.todo_id)
+    todo_id = report.name(record.take("todo_id", "") or entry.old_id)
     status = record.take("status", "open").lower()
     if status == "open":  # a tick made by hand leaves the comment behind
         status = {"x": "done", "X": "done", "-": "deferred"}.get(entry.tick or "", status)
@@ -72,7 +74,7 @@ def _node(entry: outline.Entry, record: Record, kind: str, report: Report) -> No
     notes = [f"{key.title()}: {note}" for key in ("note", "reason") if (note := record.take(key, ""))]
     todo = TodoItem(
         todo_id,
-        "\n\n".join([entry.text, *notes]),
+        "\n\n".join([entry.full_text, *notes]),
         "done" if status == "done" else "cancelled" if status in ("cancelled", "superseded") else "open",
         priority if re.fullmatch("P[0-4]", priority) else entry.priority,
         [report.name(argument)] if condition == "todo_done" else [],
@@ -86,7 +88,9 @@ def _node(entry: outline.Entry, record: Record, kind: str, report: Report) -> No
     )
     for_owner = re.search(r"(?im)^(user todo|owner review)", entry.section)
     is_gate = record.take("role", "") == "user" or kind.startswith("user_") or bool(for_owner)
-    return Node(record.where, todo, hold=hold, is_gate=is_gate)
+    return Node(
+        record.where, todo, hold=hold, is_gate=is_gate, detail=Detail(line=entry.line, has_fixed_id=True)
+    )
 
 
 def _connect(items: list[tuple[Node, Record]]) -> list[Node]:

@@ -1,110 +1,176 @@
-"""The list items of a Markdown text, each with its tick, priority, check, details and stable id."""
+"""A Markdown text as a tree of headings and list items, with what each one says."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from textwrap import indent
-from unicodedata import normalize
+from typing import NamedTuple
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, blockquote
 from markdown_it.token import Token
 
-from loopx.backlog.report import Report, invalid
+from loopx.backlog import labels, markdown, words
+from loopx.backlog.items import Place
+from loopx.backlog.labels import Label
 
-_MAX_DEPTH = 32
-_FRONT_MATTER = re.compile(r"\s*(---|\+\+\+)[ \t]*\n(?=[\w#\"]).*?\n(?:\1|\.\.\.)[ \t]*$", re.S | re.M)
-_TICK = re.compile(r"\[\s*+([xX]|[^\w\s\]]?)\ufe0f?\s*\](?!\()\s*")
-_PRIORITY = re.compile(r"(?<![^\s*])(\*\*)?\[(P[0-4])\](?(1)\*\*)(?!\():?[ \t]*", re.I)
+BOX = re.compile(r"\[\s*+([xX]|[^\w\s\]]?)\ufe0f?\s*\](?!\()")
 CHECK_START = r"(?i:\bverify):(?=[*\s]*`)"
-_CHECK = re.compile(r"(?:\*\*)?" + CHECK_START + r"[*\s]*(`{1,3})(?!`)((?:(?!\1).)+)\1[).]{0,2}\Z", re.S)
+CHECK = re.compile(r"(?:\*\*)?" + CHECK_START + r"[*\s]*(`{1,3})(?!`)((?:(?!\1).)+)\1[).]{0,2}\Z", re.S)
+PRIORITY = re.compile(r"(?<![^\s*])(\*\*)?\[(P[0-4])\](?(1)\*\*)(?!\():?[ \t]*", re.I)
+_STAR = re.compile(r"\\?\*\s+")
 # A code span is matched too, so that a comment quoted in one stays.
 _COMMENT = re.compile(r"(`[^`\n]*`)|<!--((?:(?!<!--).)*?)-->", re.S)
-_LOOKS_TICKABLE = re.compile(r"(?:\s*\|.*|.*(?<!\\)[-*+]\s|[\s>*+#•\u2013\d.)-]*)(?:\[[ xX-]?\](?!\()|[☐☑☒])")
+_BOLD_LINE = re.compile(r"\*\*[^*\n]++\*\*:?")
+_BOLD_LEVEL = 7
+
+
+@dataclass(slots=True, eq=False)
+class Heading:
+    line: int
+    level: int  # 0 for the file itself
+    text: str
+    parent: "Heading | None"
+    start: int = 1  # the first line under it
+    end: int = 0  # the first line that is not under it
+    label: Label | None = None
+    place: Place | None = None
+    roles: frozenset[words.Role] = frozenset()  # its own, and those of the headings above
+    blocks: list[Token] = field(default_factory=list)  # those outside lists and subheadings
+    entries: list["Entry"] = field(default_factory=list)
+
+    def lineage(self) -> Iterator["Heading"]:
+        """This heading, then those above it, up to the file itself."""
+        heading: Heading | None = self
+        while heading:
+            yield heading
+            heading = heading.parent
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
+    """A list item."""
+
     line: int
-    section: str  # the headings above it
+    end: int
+    heading: Heading
     parent: "Entry | None"
-    todo_id: str = ""
+    section: str  # the headings above it, as release 0.1 saw them
+    number: str  # its marker in a numbered list
+    list_lines: range  # of the outermost list that it is in
+    lead: str  # the paragraph just before that list
+    old_id: str = ""  # its id in release 0.1
     tick: str | None = None  # None for a plain bullet, "" for an empty box
+    tick_line: int = 0
+    is_starred: bool = False
     priority: str = "P2"
+    title: str = ""  # its first paragraph
     text: str = ""
+    notes: list[str] = field(default_factory=list)  # the plain bullets under it
     checks: list[str] = field(default_factory=list)
     comments: list[str] = field(default_factory=list)
     blocks: list[Token] = field(default_factory=list)
-    owner: "Entry | None" = None  # the nearest todo that it is nested in
+    label: Label | None = None
+    place: Place | None = None
+
+    @property
+    def full_text(self) -> str:
+        return "\n".join([self.text, *self.notes])
+
+    @property
+    def export_comment(self) -> str:
+        return next((comment for comment in self.comments if comment.startswith("loopx todo_id=")), "")
+
+    def lineage(self) -> Iterator["Entry"]:
+        """This item, then those that it is nested in."""
+        entry: Entry | None = self
+        while entry:
+            yield entry
+            entry = entry.parent
 
 
-def read(text: str, report: Report, *, checks: bool) -> list[Entry]:
-    """The entries that are todos, in the order of the file."""
-    entries = _entries(text)
+class Outline(NamedTuple):
+    lines: list[str]
+    headings: list[Heading]  # the file itself comes first
+    entries: list[Entry]
+    title: Heading | None
+
+    def text(self, start: int, end: int) -> str:
+        return "\n".join(self.lines[start - 1 : end - 1]).strip("\n")
+
+
+def with_ancestors(headings: Iterable[Heading | None]) -> set[Heading]:
+    return {one for heading in set(headings) if heading for one in heading.lineage()}
+
+
+def read(text: str, *, checks: bool) -> Outline:
+    lines = text.split("\n")
+    headings, entries = _tree(markdown.parse(text), len(lines) + 1)
     seen: Counter[str] = Counter()
     for entry in entries:
-        place = entry.parent.todo_id if entry.parent else entry.section
-        title = " ".join(_describe(entry, checks).split())  # rewrapping a line must not make a new todo
-        key = _composed(f"{place}\0{title}")
+        _describe(entry, checks)
+        place = entry.parent.old_id if entry.parent else entry.section
+        key = labels.composed(f"{place}\0{' '.join(entry.title.split())}")
         seen[key] += 1
         digest = blake2b(f"{key}\0{seen[key]}".encode(), digest_size=8)
-        entry.todo_id = f"md-{digest.hexdigest()}"
-    boxes = {entry.line for entry in entries if entry.tick is not None}
-    for number, line in enumerate(text.split("\n"), 1):
-        if number not in boxes and _LOOKS_TICKABLE.match(line):
-            report.add(
-                "Checkboxes in code or HTML, or with a wrong bullet or indent, not todos", f"line {number}"
-            )
-    return _todos(entries, bool(boxes), report)
+        entry.old_id = f"md-{digest.hexdigest()}"
+        if entry.is_starred:
+            entry.title, entry.text = _STAR.sub("", entry.title, count=1), _STAR.sub("", entry.text, count=1)
+    return Outline(lines, headings, entries, _title(headings[1:]))
 
 
-def _composed(text: str) -> str:
-    """In pieces, because sorting a long run of accents takes quadratic time."""
-    return "".join(normalize("NFC", text[start : start + 1000]) for start in range(0, len(text), 1000))
+def _title(headings: list[Heading]) -> Heading | None:
+    if not headings or headings[0].level != 1:
+        return None
+    is_alone = sum(heading.level == 1 for heading in headings) == 1
+    return headings[0] if is_alone or not labels.parse(headings[0].text) else None
 
 
-def _entries(text: str) -> list[Entry]:
-    if front := _FRONT_MATTER.match(text):
-        text = "\n" * front[0].count("\n") + text[front.end() :]
-    # Pasted lists often have no-break spaces around the bullet, where Markdown wants plain ones.
-    text = re.sub(r"(?m)^[ \t\xa0>]*+(?:[-*+]|[0-9]+[.)])[ \xa0]", lambda m: m[0].replace("\xa0", " "), text)
-    # Without these rules an indented list is still a list, and `- [x]: y` is no link definition.
-    parser = MarkdownIt("commonmark", {"maxNesting": 2 * _MAX_DEPTH + 2})
-    parser.block.ruler.at("blockquote", _quote, {"alt": ["paragraph", "blockquote", "list"]})
-    tokens = parser.disable(["code", "reference", "inline", "text_join"]).parse(text)
+def _tree(tokens: list[Token], end: int) -> tuple[list[Heading], list[Entry]]:
+    headings = [Heading(0, 0, "", None, end=end)]
     entries: list[Entry] = []
-    headings: dict[str, str] = {}
-    section, current = "", None
+    current, section, list_lines, lead = None, "", range(0), ""
     for index, token in enumerate(tokens):
-        line = token.map[0] + 1 if token.map else 0
-        # Past its own limit the parser skips the rest without a word.
-        if token.level >= 2 * _MAX_DEPTH and token.type in ("list_item_open", "blockquote_open"):
-            raise invalid(f"line {line} is nested more than {_MAX_DEPTH} deep", "Flatten the list.")
+        lines, heading = markdown.span(token), headings[-1]
         if token.type == "list_item_open":
-            current = Entry(line, section, current)
+            current = Entry(lines.start, lines.stop, heading, current, section, token.info, list_lines, lead)
             entries.append(current)
+            heading.entries.append(current)
         elif current and token.type == "list_item_close":
             current = current.parent
-        elif current and token.content:
-            current.blocks.append(token)
-        elif not current and token.type == "heading_open":
-            headings = {tag: title for tag, title in headings.items() if tag < token.tag}
-            headings[token.tag] = " ".join(tokens[index + 1].content[:1000].split())
-            section = "\n".join(headings.values())
-    return entries
+        elif current:
+            if token.content:
+                current.blocks.append(token)
+        elif token.type.endswith("_list_open"):
+            list_lines = lines
+            is_led = index > 1 and tokens[index - 1].type == "paragraph_close"
+            lead = tokens[index - 2].content.rpartition("\n")[2] if is_led else ""
+        elif token.type == "inline" and (level := _level(token, tokens[index - 1])):
+            headings.append(_heading(token.content, level, markdown.span(tokens[index - 1]), heading, end))
+            above = [one.text for one in headings[-1].lineage() if 0 < one.level < _BOLD_LEVEL]
+            section = "\n".join(reversed(above))
+        elif token.content:
+            heading.blocks.append(token)
+    return headings, entries
 
 
-def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """The library's rule, shown one line past the quote. Otherwise each quote scans all later ones."""
-    line = start
-    while not silent and line < end and state.src.startswith(">", state.bMarks[line] + state.tShift[line]):
-        line += 1
-    return blockquote(state, start, min(line + 1, end), silent)
+def _level(inline: Token, opener: Token) -> int:
+    """A heading's level, or 0. A bold line such as **Phase 2** serves as the lowest heading."""
+    if opener.type == "heading_open":
+        return int(opener.tag[1])
+    label = labels.parse(inline.content) if _BOLD_LINE.fullmatch(inline.content) else None
+    return _BOLD_LEVEL if label and label.is_named else 0
 
 
-def _describe(entry: Entry, checks: bool) -> str:
-    """Fill in what the entry's own blocks say, and return its first paragraph."""
+def _heading(text: str, level: int, lines: range, previous: Heading, end: int) -> Heading:
+    parent = previous
+    while parent.parent and parent.level >= level:
+        parent.end = lines.start
+        parent = parent.parent
+    return Heading(lines.start, level, " ".join(text[:1000].split()), parent, lines.stop, end)
+
+
+def _describe(entry: Entry, checks: bool) -> None:
+    """Fill in what the entry's own blocks say."""
     parts = []
     entry.priority = entry.parent.priority if entry.parent else "P2"
     for block in entry.blocks:
@@ -115,38 +181,17 @@ def _describe(entry: Entry, checks: bool) -> str:
         part = _COMMENT.sub(lambda found: found[1] or "", block.content)
         part = "\n".join(line.strip() for line in part.strip().split("\n"))
         if part and not parts:
-            if tick := _TICK.match(part):
-                entry.tick, part = tick[1], part[tick.end() :]
-            if priority := _PRIORITY.search(part):
+            if box := BOX.match(part):
+                entry.tick, entry.tick_line = box[1], markdown.span(block).start
+                entry.is_starred = bool(_STAR.match(part, box.end()))
+                part = part[box.end() :].lstrip()
+            if priority := PRIORITY.search(part):
                 entry.priority = priority[2].upper()
                 part = (part[: priority.start()] + part[priority.end() :]).strip()
-        if checks and (check := _CHECK.search(part)):
+        if checks and (check := CHECK.search(part)):
             entry.checks.append(check[2].replace("\n", " ").strip())
             part = part[: check.start()].rstrip(" \t\n(,;-\u2013\u2014")
         if part:
             parts.append(part)
+    entry.title = parts[0] if parts else ""
     entry.text = "\n\n".join(parts)
-    return parts[0] if parts else ""
-
-
-def _todos(entries: list[Entry], has_boxes: bool, report: Report) -> list[Entry]:
-    details: dict[Entry, list[str]] = {}
-    margins: dict[Entry | None, str] = {}
-    for entry in entries:
-        if entry.parent:
-            entry.owner = entry.parent if entry.parent in details else entry.parent.owner
-        if entry.text and (entry.tick is not None or not has_boxes):
-            details[entry] = [entry.text]
-        elif entry.owner and entry.tick is None:
-            entry.owner.checks += entry.checks
-            entry.owner.comments += entry.comments
-            margin = margins.get(entry.parent, "")
-            margins[entry] = margin + "  "
-            if entry.text:
-                details[entry.owner].append(f"{margin}- {indent(entry.text, margins[entry]).lstrip()}")
-        else:
-            kind = "Bullets without a checkbox" if entry.text else "Items without text"
-            report.add(f"{kind}, not todos", f"line {entry.line}")
-    for entry, lines in details.items():
-        entry.text = "\n".join(lines)
-    return list(details)

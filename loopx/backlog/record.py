@@ -18,8 +18,8 @@ def source_id(value: object, where: str) -> str:
 class Record:
     """Reading a field takes it away, so what is left at the end is what was not carried."""
 
-    def __init__(self, value: object, where: str) -> None:
-        self.where = values.cut(where, 200)
+    def __init__(self, value: object, where: str, path: tuple[str | int, ...] = ()) -> None:
+        self.where, self.path = values.cut(where, 200), path
         if not isinstance(value, dict):
             raise invalid(f"{self.where} is not a JSON object")
         self.fields: dict[str, Any] = dict(value)
@@ -34,6 +34,12 @@ class Record:
 
     def take_list(self, key: str) -> list[object]:
         return self.take(key, [])
+
+    def take_records(self, key: str, noun: str) -> list["Record"]:
+        return [
+            Record(value, f"{self.where}, {noun} number {index + 1}", (*self.path, key, index))
+            for index, value in enumerate(self.take_list(key))
+        ]
 
     def take_id(self, key: str) -> str:
         return source_id(self.fields.pop(key, None), self.where)

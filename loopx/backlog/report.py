@@ -13,6 +13,15 @@ def invalid(message: str, hint: str = "Correct the file and import it again.") -
     return LoopxError("invalid_file", message, hint)
 
 
+class NoTasks(LoopxError):
+    """A sound document in which no tasks stand out. A planning turn can work from its title and text."""
+
+    def __init__(self, message: str, title: str, text: str) -> None:
+        hint = 'Write each task as "- [ ] ...", or under a heading such as "Task 1", or let an agent plan it.'
+        super().__init__("invalid_file", message, hint)
+        self.title, self.text = title, text
+
+
 def parsed(parse: Callable[[str], float], value: str, where: str) -> float | None:
     try:
         return parse(value) if value else None

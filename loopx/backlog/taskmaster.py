@@ -1,15 +1,15 @@
-"""Task Master's tasks.json: `{"tasks": [...]}`, or one such object under each tag."""
+"""Task Master's tasks.json: `{"tasks": [...]}`, or one such object, or a bare list, under each tag."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from loopx.backlog.graph import Node, link
-from loopx.backlog.items import Backlog, TodoItem
+from loopx.backlog.items import Backlog, Detail, JsonMark, Status, TodoItem
 from loopx.backlog.record import Record, source_id
 from loopx.backlog.report import Report, invalid
 
 _PRIORITIES = {"critical": "P0", "high": "P1", "medium": "P2", "low": "P3"}
-_CLOSED: dict[str, Literal["done", "cancelled"]] = {
+_CLOSED: dict[str, Status] = {
     "done": "done",
     "completed": "done",
     "cancelled": "cancelled",
@@ -26,29 +26,33 @@ _SECTIONS = {
 def read(document: dict[str, Any]) -> Backlog:
     report = Report()
     nodes: list[Node] = []
-    if "tasks" in document and not isinstance(document["tasks"], dict):
-        legacy = {"tasks": document["tasks"]}  # Task Master's own migration calls these "master"
-        tags = [("master", legacy), *(pair for pair in document.items() if pair[0] != "tasks")]
-    else:
-        tags = list(document.items())
-    for tag, content in tags:
+    for key, content in document.items():
         if isinstance(content, dict) and "tasks" in content:
-            record = Record(content, f"tag {tag}")
-            nodes += _tasks(record, f"{tag}-", f"{tag}-", None, report)
-            record.finish(report, tag)
+            tag, record = key, Record(content, f"tag {key}", (key,))
+            tasks = record.take_records("tasks", "task")
+        elif key == "tasks" or _is_task_list(content):
+            tag = "master" if key == "tasks" else key  # as Task Master's own migration does
+            record = Record({key: content}, f"tag {tag}")
+            tasks = record.take_records(key, "task")
         else:
-            report.add("Keys that hold no tasks, left out", tag)
-    return Backlog("taskmaster", *link(nodes, report), not_carried=report.sentences())
+            report.add("Keys that hold no tasks, left out", key)
+            continue
+        nodes += _tasks(tasks, f"{tag}-", f"{tag}-", None, report)
+        record.finish(report, tag)
+    return link("taskmaster", nodes, report)
 
 
-def _tasks(holder: Record, tag: str, prefix: str, parent: TodoItem | None, report: Report) -> Iterator[Node]:
-    noun = "subtask" if parent else "task"
-    records = [
-        Record(value, f"{holder.where}, {noun} number {number}")
-        for number, value in enumerate(holder.take_list(f"{noun}s"), 1)
-    ]
+def _is_task_list(content: object) -> bool:
+    return isinstance(content, list) and any(
+        isinstance(task, dict) and {"id", "title"} <= task.keys() for task in content
+    )
+
+
+def _tasks(
+    records: list[Record], tag: str, prefix: str, parent: TodoItem | None, report: Report
+) -> Iterator[Node]:
     if records and prefix.removeprefix(tag).count(".") > 32:
-        raise invalid(f"{holder.where} is nested more than 32 deep")
+        raise invalid(f"{records[0].where} is nested more than 32 deep")
     # Some files spell a subtask's id in full, as "3.2".
     ids = [record.take_id("id").removeprefix(prefix.removeprefix(tag)) for record in records]
     siblings = set(ids)
@@ -64,19 +68,21 @@ def _tasks(holder: Record, tag: str, prefix: str, parent: TodoItem | None, repor
             report.add("Dependencies of subtasks on their own task, left out", todo_id)
         status = record.take("status", "").strip().lower()
         hold = "" if status in _RUNNABLE else f"marked {status}"
+        if assignee := record.take("assignee", "").strip():
+            hold = hold or f"assigned to {assignee}"
         if parent and parent.status != "open":  # Task Master never offers these
             hold = f"left open under a {parent.status} task"
-        assignee = record.take("assignee", "").strip()
+        mark = JsonMark(record.path, record.fields.get("title", ""), "status", '"done"', '"pending"')
         todo = TodoItem(
             todo_id,
             record.take_text(_SECTIONS),
             _CLOSED.get(status, "open"),
             _priority(record, parent.priority if parent else "P2", todo_id, report),
             after,
-            claimed_by=report.name(assignee) if assignee else None,
         )
-        yield Node(record.where, todo, [parent.todo_id] if parent else [], hold)
-        yield from _tasks(record, tag, f"{prefix}{key}.", todo, report)
+        detail = Detail(has_fixed_id=True, marks=[mark])
+        yield Node(record.where, todo, [parent.todo_id] if parent else [], hold, detail=detail)
+        yield from _tasks(record.take_records("subtasks", "subtask"), tag, f"{prefix}{key}.", todo, report)
         record.finish(report, todo_id)
 
 

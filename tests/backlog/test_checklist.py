@@ -90,7 +90,6 @@ def test_a_parent_waits_through_a_plain_bullet():
     "rest",
     [
         "```\n- [ ] b\n```",
-        "```\n- [ ] b",
         "<!--\n- [ ] b\n-->",
         "<details>\n- [ ] b\n</details>",
         "\n-[ ] b",
@@ -103,10 +102,10 @@ def test_a_parent_waits_through_a_plain_bullet():
     ],
 )
 def test_what_is_not_a_todo_is_reported(rest):
-    backlog = parse(f"- [ ] a\n\n{rest}")
-    assert [todo.text for todo in backlog.todos] == ["a"]
+    backlog = parse(f"- [ ] a\n- [ ] c\n\n{rest}")
+    assert [todo.text for todo in backlog.todos] == ["a", "c"]
     (sentence,) = backlog.not_carried
-    assert sentence.endswith("not todos: 1 (line 4).")
+    assert sentence.endswith("not todos: 1 (line 5).")
 
 
 def test_an_item_indented_too_far_is_reported():

@@ -13,6 +13,15 @@ EXPORTED = b"- [ ] a <!-- loopx todo_id=a -->\n"
     ("data", "cause"),
     [
         (b"", "no items"),
+        (b" \n\n", "empty"),
+        (b"- [ ] a\n\n```sh\nmake", "code fence on line 3 is never closed"),
+        (b"- [ ] a\n  ```\n\n", "code fence on line 2 is never closed"),
+        (b"- [ ] a\n<!-- later\n- [ ] b\n", "comment on line 2 is never closed"),
+        (b"- [ ] a\n- [ ] b <!-- loopx todo_", "comment on line 2 is never closed"),
+        (b"---\ntitle: A\n- [ ] a\n", "front matter"),
+        (b"- [ ] a\n<<<<<<< HEAD\n- [ ] b\n=======\n>>>>>>> main\n", "line 2 is a merge conflict"),
+        (b'{"userStories": [{"id": "US-1", "tit', "not valid JSON"),
+        (b'[{"title": "A"}]', "has no number"),
         (b"# Only prose\n", "no items"),
         (b"-[ ] a\n", "no items.*line 1"),
         (b'{"name": "package"}', "no items"),
@@ -60,6 +69,17 @@ BEAD = TASK | {"priority": 1, "defer_until": "2030-01-01T00:00:00Z", "comments":
     [
         {"master": {"tasks": [TASK | {"subtasks": [TASK]}]}},
         BEAD | {"dependencies": [{"depends_on_id": "b", "type": "blocks"}]},
+        [BEAD],
+        [
+            {
+                "number": 1,
+                "title": "A",
+                "state": "OPEN",
+                "assignees": [{"login": "a"}],
+                "comments": [{"body": ""}],
+            }
+        ],
+        {"project": "A", "userStories": [TASK | {"priority": 1, "passes": True, "dependsOn": [1]}]},
     ],
 )
 def test_a_wrong_type_anywhere_never_crashes(document):

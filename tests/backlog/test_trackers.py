@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopx.backlog.formats import read
+from loopx.backlog.formats import read, read_path
 from loopx.backlog.items import GateItem, MonitorItem, TodoItem
 from loopx.control_plane.model import values
+from loopx.errors import LoopxError
 
 
 def by_id(backlog):
@@ -44,9 +45,17 @@ def test_taskmaster_fields():
     one |= {"status": "done", "priority": "high", "assignee": "ann", "complexity": 3}
     backlog = taskmaster({"tasks": [one]})
     text = "Task 1\n\nWhy\n\nDetails:\nHow\n\nAcceptance criteria:\n- a\n- b"
-    assert backlog.todos == [TodoItem("master-1", text, "done", "P1", claimed_by="ann")]
+    assert backlog.todos == [TodoItem("master-1", text, "done", "P1")]
     assert backlog.not_carried == ["Items with fields that loopx does not keep (complexity): 1 (master-1)."]
-    assert taskmaster({"master": {"tasks": [one]}}) == backlog
+    assert taskmaster({"master": {"tasks": [one]}}).todos == backlog.todos
+    assert taskmaster({"master": [one]}).todos == backlog.todos
+
+
+def test_a_task_assigned_to_someone_is_put_to_the_owner():
+    backlog = taskmaster({"tasks": [task(1, assignee="sam"), task(2)]})
+    assert blocks(backlog) == {"hold-master-1": {"master-1"}}
+    assert "assigned to sam" in backlog.gates[0].question
+    assert backlog.todos[0].claimed_by is None  # or the approval would release nothing
 
 
 def test_taskmaster_dependencies():
@@ -205,3 +214,86 @@ def test_the_originals_waiting_todos_are_gated(fields):
 def test_a_beads_backup_writes_booleans_as_numbers():
     rows = b'{"id":"b-1","title":"Real","is_template":0}\n{"id":"b-2","title":"Mould","is_template":1}\n'
     assert [todo.text for todo in read(rows, "issues.jsonl").todos] == ["Real"]
+
+
+def test_beads_as_an_array_come_oldest_first():
+    issues = [
+        issue("bd-0f", priority="1", created_at="2030-01-01T10:00:00.123456789Z"),
+        issue("bd-a3", priority="P1", created_at="2030-01-01T11:00:00+02:00"),
+    ]
+    for backlog in (beads(*issues), taskmaster(issues), read(json.dumps(issues).encode(), "issues.json")):
+        assert [(todo.todo_id, todo.priority) for todo in backlog.todos] == [("bd-a3", "P1"), ("bd-0f", "P1")]
+
+
+def test_ralphs_stories_run_by_priority():
+    stories = [
+        {"id": "US-001", "title": "Badge", "priority": "10", "passes": False, "acceptanceCriteria": ["Red"]},
+        {"id": "US-002", "title": "Column", "priority": 2, "passes": True, "notes": ""},
+    ]
+    backlog = taskmaster({"project": "Shop", "description": "Priorities", "userStories": stories})
+    assert backlog.todos == [
+        TodoItem("US-002", "Column", "done"),
+        TodoItem("US-001", "Badge\n\nAcceptance criteria:\n- Red"),
+    ]
+    (first,), (second,) = (detail.places for detail in backlog.details.values())
+    assert first.series == second.series and first.rank < second.rank
+    assert (backlog.title, backlog.preamble, backlog.not_carried) == ("Shop", "Priorities", [])
+    unranked = taskmaster({"userStories": [stories[0], stories[1] | {"priority": "high"}]})
+    assert list(by_id(unranked)) == ["US-001", "US-002"] and "order holds" in unranked.not_carried[0]
+
+
+def test_github_issues_never_supply_a_check():
+    body = "- [ ] a verify: `touch x`\r\n## Validation Commands\r\n- `touch y`"
+    backlog = taskmaster(
+        [
+            {"id": "I_k9", "number": 12, "title": "Crash", "body": body, "state": "OPEN"},
+            {"number": 9, "title": "Dark", "state": "CLOSED", "stateReason": "NOT_PLANNED"},
+            {"number": 4, "title": "Docs", "state": "CLOSED", "stateReason": "COMPLETED"},
+            {"number": 2, "title": "Port", "state": "OPEN", "assignees": [{"login": "sam"}]},
+        ]
+    )
+    assert [(todo.todo_id, todo.status, todo.verify) for todo in backlog.todos] == [
+        ("issue-2", "open", None),
+        ("issue-4", "done", None),
+        ("issue-9", "cancelled", None),
+        ("issue-12", "open", None),
+    ]
+    assert backlog.verify is None and "touch y" in backlog.todos[-1].text
+    assert blocks(backlog) == {"hold-issue-2": {"issue-2"}}
+
+
+def backlog_task(number, status="To Do", more=""):
+    front = f"id: TASK-{number}\ntitle: >-\n  Export:\n  part {number}\nstatus: {status}\n{more}"
+    return (
+        f"---\n{front}---\n\n## Acceptance Criteria\n<!-- AC:BEGIN -->\n- [ ] #1 It opens\n<!-- AC:END -->\n"
+    )
+
+
+def test_a_backlog_md_task_is_one_todo():
+    backlog = read(backlog_task(7, more="priority: high\nassignee: @sam\n").encode(), "task-7.md")
+    text = "Export: part 7\n\n## Acceptance Criteria\n- [ ] #1 It opens"
+    assert (backlog.todos, backlog.title) == ([TodoItem("TASK-7", text, priority="P1")], "Export: part 7")
+
+
+def test_a_backlog_md_folder_is_a_plan(tmp_path):
+    files = {
+        "completed/task-1.md": backlog_task(1, "'Done'"),
+        "tasks/task-10.md": backlog_task(10, more="dependencies:\n  - task-2\n  - old-1\n"),
+        "tasks/task-2.md": backlog_task(2, "Blocked", "dependencies: []\n"),
+        "tasks/task-2.1.md": backlog_task("2.1", more="parent_task_id: task-2\n"),
+        "tasks/readme.md": "# About",
+        "drafts/task-3.md": backlog_task(3),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    backlog = read_path(str(tmp_path))
+    assert list(by_id(backlog)) == ["TASK-1", "TASK-2", "TASK-2.1", "TASK-10"]
+    assert waits(backlog) == {"TASK-2": {"TASK-2.1"}, "TASK-10": {"TASK-1", "TASK-2"}}
+    assert blocks(backlog) == {"hold-TASK-2": {"TASK-2", "TASK-2.1"}}
+    assert backlog.details["TASK-10"].file == "tasks/task-10.md"
+    assert backlog.not_carried == ["Files that are not tasks, left out: 1 (tasks/readme.md)."]
+    for half_saved in ("", backlog_task(2)[:20]):
+        (tmp_path / "tasks/task-2.md").write_text(half_saved)
+        with pytest.raises(LoopxError, match=r"task-2\.md: the"):
+            read_path(str(tmp_path))

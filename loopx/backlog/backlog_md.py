@@ -1,0 +1,91 @@
+"""Backlog.md: one task in each file, with its id, title and status in front matter."""
+
+import re
+from collections.abc import Mapping
+
+from loopx.backlog import markdown
+from loopx.backlog.graph import Node, link
+from loopx.backlog.items import Backlog, Detail, LineMark, Status, TodoItem
+from loopx.backlog.report import Report
+from loopx.control_plane.model import values
+
+_PRIORITIES = {"high": "P1", "medium": "P2", "low": "P3"}
+_CLOSED: dict[str, Status] = {"done": "done", "won't do": "cancelled", "cancelled": "cancelled"}
+_RUNNABLE = ("to do", "todo", "in progress")
+_FIELD = re.compile(r"(?m)^(\w+):(.*(?:\n[ \t-].*)*)")
+_STATUS = re.compile(r"(status:[ \t]*+[\"']?)(.*[^\s\"'])(.*)")
+_MARKER = re.compile(r"(?m)^<!-- [A-Z_:]+ -->\n?")
+
+
+def is_task(text: str) -> bool:
+    fields = _fields(text)
+    return {"title", "status"} <= fields.keys() and bool(_number(_scalar(fields.get("id", ""))))
+
+
+def read(files: Mapping[str, str], report: Report) -> Backlog:
+    """`files` maps a name to its text, for each of which `is_task` holds."""
+    fields = {name: _fields(text) for name, text in files.items()}
+    ids = {name: _scalar(fields[name]["id"]) for name in files}
+    # Links ignore case, and outlive a change of the project's prefix.
+    known = {_number(source): source for source in ids.values()} | {one.lower(): one for one in ids.values()}
+    names = sorted(files, key=lambda name: [int(part) for part in _number(ids[name]).split(".")])
+    nodes = []
+    for name in names:
+        with values.about(name if len(files) > 1 else "the task"):
+            nodes.append(_task(name, files[name], fields[name], known, report))
+    backlog = link("backlog.md", nodes, report)
+    return (
+        backlog._replace(title=backlog.details[nodes[0].todo.todo_id].title) if len(nodes) == 1 else backlog
+    )
+
+
+def _task(name: str, text: str, fields: dict[str, str], known: dict[str, str], report: Report) -> Node:
+    def links(key: str) -> list[str]:
+        sources = re.findall(r"\w[\w.-]*", fields.get(key, ""))
+        return [report.name(known.get(one.lower()) or known.get(_number(one), one)) for one in sources]
+
+    markdown.parse(text)  # refuses a half-saved file
+    body = _MARKER.sub("", text[len(_front_matter(text)) :]).strip()
+    status = _scalar(fields["status"]).lower()
+    todo = TodoItem(
+        report.name(_scalar(fields["id"])),
+        f"{_scalar(fields['title']) or name}\n\n{body}".strip(),
+        _CLOSED.get(status, "open"),
+        _PRIORITIES.get(_scalar(fields.get("priority", "")).lower(), "P2"),
+        links("dependencies"),
+    )
+    used = ("id", "title", "status", "priority", "dependencies", "parent_task_id")
+    report.unused((key for key in fields if key not in used and fields[key].strip(" []")), todo.todo_id)
+    marks = [
+        LineMark(number, found[1], found[3], "Done", "To Do")
+        for number, line in enumerate(_front_matter(text).split("\n"), 1)
+        if (found := _STATUS.fullmatch(line))
+    ]
+    detail = Detail(file=name, line=1, has_fixed_id=True, marks=marks)
+    return Node(
+        name, todo, links("parent_task_id"), "" if status in _RUNNABLE else f"marked {status}", detail=detail
+    )
+
+
+def _front_matter(text: str) -> str:
+    front = markdown.FRONT_MATTER.match(text)
+    return front[0] if front else ""
+
+
+def _fields(text: str) -> dict[str, str]:
+    """The few flat fields that Backlog.md writes. Its files are not always valid YAML: `assignee: @sam`."""
+    return dict(_FIELD.findall(_front_matter(text).rpartition("\n")[0]))
+
+
+def _scalar(value: str) -> str:
+    text = " ".join(re.sub(r"^ *[>|][-+]?\n", "", value).split())
+    if len(text) > 1 and text[0] == text[-1] == "'":
+        return text[1:-1].replace("''", "'")
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return re.sub(r'\\(["\\])', r"\1", text[1:-1])
+    return text
+
+
+def _number(source: str) -> str:
+    found = re.fullmatch(r"(?:[A-Za-z]+-)?([0-9]{1,9}(?:\.[0-9]{1,9})*)", source)
+    return found[1] if found else ""

@@ -1,0 +1,73 @@
+"""The commands that a plan gives as checks."""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+from loopx.backlog import markdown
+from loopx.backlog.outline import Heading
+from loopx.backlog.report import Report
+
+# The command opens the line, or follows a short name and a colon.
+_COMMAND = re.compile(r"(?:[^`:：]{1,40}[:：][* ]*)?(`{1,3})(?!`)([^`]+)\1(?P<remark>[^`]*)")
+_NAME = re.compile(r"(?!\./)[^\s./_(]*+[./_(]\S*")  # of a file or a function
+_ADOPTED = "Commands read as the goal's check, though they may be examples"
+_SHELLS = ("", "sh", "bash", "zsh", "shell", "console")
+
+
+def combine(checks: Iterable[str]) -> str | None:
+    """One command that passes if all of these do."""
+    commands = [check for check in checks if check]
+    if len(commands) < 2:
+        return commands[0] if commands else None
+    # A comment would swallow a bracket on the same line.
+    return " && ".join(f"({command}\n)" if "#" in command else f"({command})" for command in commands)
+
+
+def goal_check(headings: Iterable[Heading], report: Report) -> str | None:
+    """From "Validation Commands", or from a plain "Validation" that holds nothing but commands."""
+    commands = []
+    for heading in headings:
+        if not heading.roles & {"commands", "tests"}:
+            continue
+        found, others = _commands(heading, allow_remarks="commands" in heading.roles)
+        is_part = heading.parent is not None and bool(heading.parent.roles)  # of a test plan, for example
+        if "commands" in heading.roles:
+            commands += found
+            for line in others:
+                report.add("Text among the validation commands that is not run", f"line {line}")
+            if found and is_part:
+                report.add(_ADOPTED, f"line {heading.line}")
+        elif found and not (others or is_part or any(map(_NAME.fullmatch, found))):
+            commands += found
+            report.add(_ADOPTED, f"line {heading.line}")
+        elif found:
+            report.add(
+                'Commands not run, since they are not under "Validation Commands"', f"line {heading.line}"
+            )
+    return combine(dict.fromkeys(commands))
+
+
+def _commands(heading: Heading, allow_remarks: bool) -> tuple[list[str], list[int]]:
+    """The commands under a heading, and the lines that hold something else."""
+    commands, others = [], []
+    blocks = [*heading.blocks, *(block for entry in heading.entries for block in entry.blocks)]
+    for block in sorted(blocks, key=lambda block: markdown.span(block).start):
+        if block.type == "fence" and block.info.strip() in _SHELLS:
+            commands.append(_script(block.content))
+        elif block.type != "html_block":
+            for number, line in enumerate(block.content.strip().split("\n"), markdown.span(block).start):
+                found = _COMMAND.fullmatch(re.sub(r"^\[[ xX]\] ", "", line.strip()))
+                if found and block.type == "inline":
+                    commands.append(found[2].strip())
+                if not found or block.type != "inline" or (found["remark"] and not allow_remarks):
+                    others.append(number)
+    return commands, others
+
+
+def _script(code: str) -> str:
+    lines = [line for line in code.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    lines = [line[2:] for line in lines if line.startswith("$ ")] or lines  # a transcript also shows output
+    if len(lines) < 2:
+        return "".join(lines).strip()
+    return "sh -ec " + shlex.quote("\n".join(lines))

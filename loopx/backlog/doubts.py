@@ -1,0 +1,47 @@
+"""Name whatever in a Markdown plan looks like work, and is not read as a todo."""
+
+import re
+from collections.abc import Iterable
+
+from loopx.backlog import markdown, words
+from loopx.backlog.outline import BOX, Entry, Heading, Outline, with_ancestors
+from loopx.backlog.report import Report
+
+_LOOKS_TICKABLE = re.compile(r"(?:\s*\|.*|.*(?<!\\)[-*+]\s|[\s>*+#•\u2013\d.)-]*)(?:\[[ xX-]?\](?!\()|[☐☑☒])")
+
+
+def report_rest(outline: Outline, tasks: set[Heading], items: set[Entry], report: Report) -> None:
+    with_todos = with_ancestors([*tasks, *(entry.heading for entry in items)])
+    # Phases without checkboxes may only sum up another series, such as "Feature 1" to "Feature 8".
+    may_be_summary = not items and all(task.label and task.label.kind == "phase" for task in tasks)
+    lists = {entry.list_lines for entry in items}
+    groups = {one for entry in items for one in entry.lineage()}
+    for heading in outline.headings:
+        if not tasks.isdisjoint(heading.lineage()):
+            continue
+        is_passed_over = bool(with_todos) and heading not in with_todos
+        if is_passed_over and heading.label and (heading.label.kind != "other" or may_be_summary):
+            report.add("Numbered headings that give no todo", f"line {heading.line}")
+        is_missed = is_passed_over and "work" in heading.roles and not heading.roles & words.BACKGROUND
+        for entry in (entry for entry in heading.entries if entry not in groups):
+            if entry.tick is not None:
+                kind = (
+                    "Checkboxes outside the tasks, such as criteria" if entry.text else "Items without text"
+                )
+                report.add(f"{kind}, not todos", f"line {entry.line}")
+            elif not entry.parent and (is_missed or entry.list_lines in lists):
+                report.add("Bullets without a checkbox, not todos", f"line {entry.line}")
+    _report_markup(outline, tasks, report)
+
+
+def _report_markup(outline: Outline, tasks: Iterable[Heading], report: Report) -> None:
+    read = {entry.tick_line for entry in outline.entries}
+    read |= {heading.line for heading in tasks if BOX.search(heading.text)}
+    for number, line in enumerate(outline.lines, 1):
+        if number not in read and _LOOKS_TICKABLE.match(re.sub("`[^`]*`", "code", line)):
+            kind = "Checkboxes in code or HTML, or with a wrong bullet or indent, not todos"
+            report.add(kind, f"line {number}")
+    for block in (block for heading in outline.headings for block in heading.blocks):
+        if block.type == "fence" and re.search(rf"(?m)^{block.markup}\w", block.content):
+            kind = "Code fences that an inner one ends early (give the outer one more backticks)"
+            report.add(kind, f"line {markdown.span(block).start}")

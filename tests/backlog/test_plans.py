@@ -1,0 +1,234 @@
+"""Markdown plans are read as their authors mean them."""
+
+import subprocess
+
+import pytest
+
+from loopx.backlog.formats import read
+from loopx.backlog.report import NoTasks
+from loopx.control_plane.model import values
+
+
+def parse(text):
+    return read(text.encode(), "plan.md")
+
+
+def titles(plan):
+    return [plan.details[todo.todo_id].title for todo in plan.todos]
+
+
+def notes(plan):
+    return " ".join(plan.not_carried)
+
+
+PLAN = """\
+# Parser
+
+Reads receipts.
+
+## Context
+- Users are on phones
+
+## Validation Commands
+- `make test`
+- Style: `make lint`
+
+## Phase 1: Core
+Keep it small.
+
+### Task 1: Tokenizer
+- [x] write tests
+- [ ] run them verify: `pytest -q`
+
+Digits may be Arabic.
+
+### Task 2: [P1] Grammar
+- [x] write it
+
+### Exit criteria
+- [ ] It parses
+
+## Notes
+Ask Ann.
+"""
+
+
+def test_a_plan_with_all_its_parts():
+    plan = parse(PLAN)
+    assert [(todo.todo_id, todo.status, todo.priority, todo.verify) for todo in plan.todos] == [
+        ("task-1", "open", "P2", "pytest -q"),
+        ("task-2", "done", "P1", None),
+    ]
+    assert plan.todos[0].text == (
+        "Task 1: Tokenizer\n\n- [x] write tests\n- [ ] run them verify: `pytest -q`\n\nDigits may be Arabic."
+    )
+    detail = plan.details["task-1"]
+    assert (detail.file, detail.line, detail.label, titles(plan)) == (
+        "plan.md",
+        15,
+        "Task 1",
+        ["Tokenizer", "Grammar"],
+    )
+    assert detail.headings == [("Phase 1: Core", 12, "Keep it small.\n\n### Exit criteria\n- [ ] It parses")]
+    assert (plan.title, plan.verify) == ("Parser", "(make test) && (make lint)")
+    assert plan.preamble.startswith("Reads receipts.\n\n## Context\n- Users are on phones")
+    assert plan.context == [("Notes", 27, "Ask Ann.")]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("### Task 1: A\n- [ ] write tests\n- [ ] run them\n- [ ] commit", "A"),
+        ("### Task 1: A\nWrite it.\n## Success criteria\n- [ ] Tree is clean", "A"),
+        ("## Success criteria\n- fast\n### Task 1: A\n- [ ] x", "A"),
+        (
+            "## Task 1: A\n### Step 1: x\n### Step 2: y\n## Task 2: Search criteria\n- [ ] z",
+            "A,Search criteria",
+        ),
+        ("## Task 1: Both\n- [ ] 1.1 A\n- [ ] 1.2 B", "A,B"),
+        ("#### T001: A [P]\n- [ ] x\n#### T002: B\n- [ ] y", "A,B"),
+        ("**Step 1: A**\n\n- [ ] x\n\n**Step 2: B**\n\n- [ ] y", "A,B"),
+        ("## Phase 1: x\n- [ ] A\n- [ ] B\n## Phase 2: C\nLater.", "A,B,C"),
+        ("## Phase 1: A\n- x\n### Success criteria\n- [ ] y\n## Phase 2: B\n- z", "A,B"),
+        ("## Phase 1: x\n### 1.1 A\n### 1.2 B\n## Phase 2: C\n", "A,B,C"),
+        ("## Phase 1\n- [ ] A\n\n**Acceptance criteria:**\n* [ ] x\n## Future ideas\n- [ ] y", "A"),
+        ("## Setup\n- [ ] T001 A\n- [ ] T002 B\n## Tarkistus\n- [ ] x", "A,B"),
+        ("## Context\n- Users are on phones\n## Steps\n1. A", "A"),
+        ("## Steps\n1. A\n   - x\n2. B\n## Verification\n- [ ] y", "A,B"),
+        ("## Changes\n### 1. A\nx\n### 2. B\ny\n## Risks\n### 1. x\n### 2. y", "A,B"),
+        ("# Shop\n- A\n- B", "A,B"),
+        ("## Check command\n- [ ] A\n- [ ] B", "A,B"),
+        (
+            "- [ ] S3 bucket\n- [ ] 3 more tests\n- [ ] Python 3 support",
+            "S3 bucket,3 more tests,Python 3 support",
+        ),
+        ("## Задача 1: A\n- [ ] x\n## Задача 2: B\n- [ ] y", "A,B"),
+        ("## タスク1：A\n- [ ] x\n## タスク2：B\n- [ ] y", "A,B"),
+        ("## 第一步：A\nx\n## 第二步：B\ny", "A,B"),
+        ("## 🚀 **Étape 1 : A**\nx\n## Étape 2 : B\ny", "A,B"),
+        ("## 1단계: A\nx\n## 2단계: B\ny", "A,B"),
+    ],
+)
+def test_the_unit_is_what_the_author_calls_a_task(text, expected):
+    assert titles(parse(text)) == expected.split(",")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "doubt"),
+    [
+        ("## Tehtävä 1\n- [ ] A\n## Tehtävä 2\n- [ ] B", "AB", "read as phases"),
+        ("## Tausta\n- x\n## Vaiheet\n1. A\n2. B", "AB", "only numbered list"),
+        ("## Tausta\n- A\n## Muuta\n- B", "AB", "several headings"),
+        ("# Shop\n## 1. A\nx\n## 2. B\ny", "AB", "no heading calls them so"),
+        ("## Task 1: A\n- [ ] x\n## Extra\n- [ ] y", "A", "outside the tasks"),
+        ("## Feature 1\n## Feature 2\n## Phase 1: A\n## Phase 2: B", "AB", "give no todo"),
+        ("## Task 1: A\n## Test strategy\n### Test commands\n- `x --watch`", "A", "may be examples"),
+        ("## Task 1: A\n## Task 3: B", "AB", "out of sequence"),
+        ("## Phase 1\n- [ ] A\n## Launch\n- [ ] B", "AB", "may start at once"),
+        ("## Done\n- [x] A\n## To do\n- x", "A", "Bullets without a checkbox"),
+        ("## Task 1: A\n```md\n```sh\nx\n```\n```\n```", "A", "inner one ends early"),
+    ],
+)
+def test_a_doubt_is_reported(text, expected, doubt):
+    plan = parse(text)
+    assert titles(plan) == list(expected)
+    assert doubt in notes(plan)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "We should make it faster.",
+        "## 1. Overview\nx\n## 2. Storage\ny",
+        "## Acceptance criteria\n- [ ] It is fast",
+        "One.\n\nTwo.\n\nThree.\n\nFour:\n- red\n- green",
+        "## Option A\nx\n## Option B\ny",
+        "## A\n- x\n## B\n- x\n## C\n- x\n## D\n- x",
+    ],
+)
+def test_a_document_without_clear_tasks_is_handed_back(body):
+    with pytest.raises(NoTasks, match=r"^plan\.md: ") as caught:
+        parse(f"# Speed\n\n{body}")
+    assert (caught.value.title, caught.value.text) == ("Speed", f"# Speed\n\n{body}")
+
+
+def test_prose_after_a_lone_item_is_its_own():
+    plan = parse(
+        "- [ ] Step 1: Round\n\nTotals round half up.\n\n- [ ] Step 2: Sum\n- [ ] Step 3: Print\n\nEnd."
+    )
+    assert [todo.text for todo in plan.todos] == [
+        "Step 1: Round\n\nTotals round half up.",
+        "Step 2: Sum",
+        "Step 3: Print",
+    ]
+    assert plan.preamble == "End."
+
+
+def test_long_text_is_cut_in_the_todo_and_whole_beside_it():
+    plan = parse("## Task 1: A\n" + "word " * 9000 + "end")
+    values.text(plan.todos[0].text)
+    assert plan.details["task-1"].text.endswith("end")
+
+
+def test_kiros_marks():
+    plan = parse("- [ ] 1. Search\n- [-] 1.1 Index\n- [ ]* 1.2 Test\n- [ ] 2. Ship\n  - [ ]\\* 2.1 Try")
+    assert [(todo.text, todo.status, todo.after) for todo in plan.todos] == [
+        ("1. Search", "open", ("1.1", "1.2")),
+        ("1.1 Index", "open", ()),
+        ("1.2 Test", "open", ()),
+        ("2. Ship", "open", ("2.1",)),
+        ("2.1 Try", "open", ()),
+    ]
+    assert [key for key, detail in plan.details.items() if detail.is_optional] == ["1.2", "2.1"]
+    assert not plan.gates
+    assert not parse("- [ ] 1. Search\n- [-] 1.1 Index").gates
+
+
+@pytest.mark.parametrize("line", ["- [-] 1.1 Index", "- [?] 1.1 Index"])
+def test_a_doubtful_mark_is_put_to_the_owner(line):
+    plan = parse(f"{line}\n- [-] Photographs")
+    assert [todo.status for todo in plan.todos] == ["open", "cancelled"]
+    assert [(gate.gate_id, gate.blocks) for gate in plan.gates] == [("hold-1.1", ("1.1",))]
+
+
+def test_work_without_a_checkbox_may_say_that_it_is_done():
+    plan = parse("## Phase 1: A ✅\n## Phase 2: B\n**Status**: Complete\n## Phase 3: Complete the docs\n")
+    assert [todo.status for todo in plan.todos] == ["done", "done", "open"]
+    assert [todo.status for todo in parse("- Draw a ✓ icon\n- ~~Sum~~\n- Print (done)").todos] == [
+        "open",
+        "done",
+        "done",
+    ]
+
+
+def test_ids_are_the_authors_or_readable():
+    plan = parse("- [ ] T001 A\n- [ ] T2 B\n- [ ] T2 Écrire le résumé final du projet\n- [ ] 日本語")
+    first, _, repeated, foreign = (todo.todo_id for todo in plan.todos)
+    assert (first, repeated[:-4], foreign[:-6]) == ("T001", "ecrire-le-resume-", "todo-")
+
+
+@pytest.mark.parametrize(
+    ("section", "passes"),
+    [
+        ("## Validation Commands\n```sh\n# all\ncd /\ntest $PWD = /  # moved\n```\n- `true # yes`", True),
+        ("## Validation Commands\n```sh\nfalse\ntrue\n```\n- `true`", False),
+        ("## Comandos de verificación\n```console\n$ true\nok\n```", True),
+        ("## Validation\n- `false`", False),
+    ],
+)
+def test_the_goals_check_passes_if_every_command_does(section, passes):
+    check = parse(f"## Task 1: A\n{section}").verify
+    assert (subprocess.run(check, shell=True).returncode == 0) == passes
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "## Verification\nStart it:\n- `npm run dev`",
+        "## Tests\n- `tests/test_a.py`",
+        "## Test commands\nSee `a` or `b`.",
+    ],
+)
+def test_other_commands_are_reported_and_not_run(section):
+    plan = parse(f"## Task 1: A\n{section}")
+    assert plan.verify is None and "not run" in notes(plan)
