@@ -228,4 +228,5 @@ class Settlement(Receipted):
     stalled: NotRequired[str]
     left_open: NotRequired[str]
     observation: NotRequired[Observation]
+    packet: NotRequired[Packet]
     dry_run: NotRequired[bool]

@@ -9,6 +9,7 @@ from loopx.control_plane.model.values import DAY, fingerprint
 from loopx.control_plane.model.verdict import Request, Verdict
 from loopx.control_plane.model.vocabulary import GateCause
 from loopx.control_plane.transitions.leases import ScopeTree
+from loopx.control_plane.transitions.order import Order
 
 ABSENT_AFTER = DAY
 LONG_WAIT = DAY
@@ -21,6 +22,7 @@ class Situation:
         self.now = now
         self.goal = state.goal
         self.capabilities = ASSUMED_CAPABILITIES.union(request.capabilities)
+        self.order = Order(state)
 
     @cached_property
     def gates_by_subject(self) -> dict[str, Gate]:
@@ -36,6 +38,8 @@ class Situation:
 
     def is_ready(self, todo: Todo) -> bool:
         """A todo behind an open one needs no verdict: the one that it waits for gets one."""
+        if todo.places and self.order.ahead_of(todo):
+            return False
         return not todo.after or bool(todo.cancelled_after) or self.open_ids.isdisjoint(todo.after)
 
     def ready_todos(self) -> Iterator[Todo]:

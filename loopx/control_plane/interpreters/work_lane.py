@@ -78,6 +78,8 @@ def propose_todo(situation: Situation, todo: Todo) -> Verdict:
     name, agent_id = todo.todo_id, situation.request.agent_id
     if verdict := held(situation, name, todo.write_scopes):
         return verdict
+    if ahead := situation.order.ahead_of(todo):
+        return Verdict("work_waiting", f"{name} waits for {ahead}, which comes first in the plan", name)
     if todo.cancelled_after:
         return Verdict("plan_stuck", f"{name} waits for {todo.cancelled_after[0]}, which was cancelled", name)
     if waits_for := [other for other in todo.after if other in situation.open_ids]:

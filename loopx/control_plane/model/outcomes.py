@@ -40,6 +40,8 @@ class Report(NamedTuple):
     question: str | None = None
     retry_at: float | None = None
     is_charged: bool | None = None  # only the driver, which sees whether a model worked, overrides the row
+    lessons: Sequence[str] = ()
+    changed: Sequence[str] = ()  # the paths that the turn changed, where the driver knows them
 
     @property
     def row(self) -> OutcomeRow:
@@ -47,7 +49,8 @@ class Report(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.outcome, self.evidence, self.question, self.retry_at, *self.next_todos)
+        texts = [*self.next_todos, *(f"lesson: {text}" for text in self.lessons)]
+        return fingerprint(self.outcome, self.evidence, self.question, self.retry_at, *texts)
 
 
 ABANDONED = Report("abandoned", "The turn was begun and never settled.")

@@ -4,7 +4,7 @@ NamedTuples, because they are several times cheaper to define than dataclasses a
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from loopx.control_plane.model.outcomes import Outcome
 from loopx.control_plane.model.reasons import ReasonCode
@@ -37,6 +37,7 @@ class Goal(NamedTuple):
     origin: str = ""  # the project in which it was made, which counts once the goal is found elsewhere
     repository: str = ""  # that project's first commit, by which another clone is known
     plan: str = ""  # the plan file, from the project's root
+    unordered: bool = False  # the plan's numbers do not make its todos wait
     compute: float = 1
     window_hours: float = 24
     max_turns: int | None = 200
@@ -65,6 +66,7 @@ Counter = Literal[
     "gate_ids",
     "monitor_ids",
     "message_ids",
+    "lesson_ids",
     "messages",
     "lease_version",
     "answers",
@@ -91,6 +93,7 @@ class Totals(NamedTuple):
     gate_ids: int = 0
     monitor_ids: int = 0
     message_ids: int = 0
+    lesson_ids: int = 0
     messages: int = 0
     lease_version: int = 0
     plan_version: int = 0
@@ -132,6 +135,9 @@ class Todo(NamedTuple):
     added_by: Author = "owner"
     owner_terms: Mapping[str, Any] = {}  # what the owner had set, of the fields that an agent has changed
     monitor_id: str | None = None  # the monitor whose change it follows up
+    places: Mapping[str, int] = {}  # its rank in each numbered series of its plan
+    waits: bool = True  # for lower ranks; not so if the plan states its dependencies
+    is_optional: bool = False  # nothing waits for it by its place, and an agent may drop it
 
 
 class Turn(NamedTuple):
@@ -150,6 +156,7 @@ class Turn(NamedTuple):
     codex_app: bool = False
     closes_goal: bool = False
     host: str = ""  # the agent program that a run gave it to
+    ttl: str = ""  # as it was asked for, unless that was the default
     expires_at: float = 0  # set at writeback; until then the lease says
     task_lease_until: float = 0
     is_outdated: bool = False  # someone else has rewritten its todo
@@ -219,6 +226,8 @@ class Lease(NamedTuple):
 class Attempt(TypedDict):
     outcome: Outcome | Literal["check-failed"]
     evidence: str
+    ran: NotRequired[list[str]]  # its first and last tool calls
+    changed: NotRequired[list[str]]  # paths
 
 
 class Answer(TypedDict):
@@ -245,6 +254,7 @@ class Guard(NamedTuple):
     failing_check: str = ""  # the check that failed before an agent worked on the todo
     failing_files: str = ""  # and a fingerprint of the files on which it failed
     idle_passes: int = 0  # turns in a row that reported nothing while the check passed throughout
+    reported: int = 0  # `Totals.reports` after its latest turn, where the goal follows a plan
 
 
 class GoalCheck(NamedTuple):
@@ -326,11 +336,11 @@ class Thread(NamedTuple):
     knows_its_id: bool = False  # its host tells its shell which thread that is
 
 
-class PlanFile(NamedTuple):
-    """The goal's plan file, as loopx last saw it."""
-
-    digest: str
-    reports: int  # `Totals.reports` then; a turn since that may have edited the file
+class Lesson(NamedTuple):
+    lesson_id: str
+    text: str
+    added_at: float
+    added_by: Author = "owner"
 
 
 class Alert(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
+from loopx.control_plane.model.plan_records import PlanDocument, PlanEdit, PlanFile, PlanItem, item_key
 from loopx.control_plane.model.records import (
     Agent,
     Alert,
@@ -13,9 +14,9 @@ from loopx.control_plane.model.records import (
     Guard,
     Host,
     Lease,
+    Lesson,
     Message,
     Monitor,
-    PlanFile,
     RecentTurn,
     Retry,
     Thread,
@@ -47,6 +48,10 @@ RECORD_TYPES: dict[str, Any] = {
     "report": RecentTurn,
     "goal_check": GoalCheck,
     "plan_file": PlanFile,
+    "plan_document": PlanDocument,
+    "plan_item": PlanItem,
+    "held_edit": PlanEdit,
+    "lesson": Lesson,
     "alert": Alert,
     "retry": Retry,
 }
@@ -140,6 +145,13 @@ class Table(MutableMapping[str, Row]):
         for key in list(self):
             del self[key]
 
+    def push(self, key: str, row: Row, kept: int) -> None:
+        """Add a row to a table that holds only the latest few."""
+        self.pop(key, None)
+        self[key] = row
+        for old in list(self)[:-kept]:
+            del self[old]
+
     def archive(self, key: str, row: Row) -> None:
         """Take a record out of the live table; `find` still returns it."""
         self._note(key)
@@ -186,6 +198,14 @@ class State:
         self.totals_row: Table[Totals] = Table(self, "totals")
         self.goal_check_row: Table[GoalCheck] = Table(self, "goal_check")
         self.plan_file_row: Table[PlanFile] = Table(self, "plan_file")
+        self.plan_documents: Table[PlanDocument] = Table(self, "plan_document")
+        self.plan_items: Table[PlanItem] = Table(self, "plan_item")
+        self.plan_marks: Table[str] = Table(self, "plan_mark")  # where each todo is ticked in the plan file
+        self.owed_ticks: Table[bool] = Table(self, "owed_tick")  # ticks to set there, or to clear
+        self.held_edits: Table[PlanEdit] = Table(self, "held_edit")
+        self.lessons: Table[Lesson] = Table(self, "lesson")
+        self.last_done: Table[list[str]] = Table(self, "last_done")  # a few todos' title and evidence
+        self.last_messages: Table[list[str]] = Table(self, "last_message")  # a few texts, with the reply
         self.todos: Table[Todo] = Table(self, "todo")
         self.turns: Table[Turn] = Table(self, "turn")
         self.leases: Table[Lease] = Table(self, "lease")
@@ -247,6 +267,13 @@ class State:
     def plan_file(self, seen: PlanFile) -> None:
         self.plan_file_row[ONLY_ROW] = seen
 
+    def plan_item(self, todo_id: str) -> tuple[str, PlanItem] | None:
+        """The file that a todo came from, and its item there. The file that is followed comes first."""
+        for source in sorted(self.plan_documents, key=lambda source: source != self.goal.plan):
+            if item := self.plan_items.get(item_key(source, todo_id)):
+                return source, item
+        return None
+
     def add(self, counter: Counter, amount: int = 1) -> int:
         """Raise one of the totals, and return it."""
         total = getattr(self.totals, counter) + amount
@@ -287,13 +314,14 @@ class State:
     def episode(self, subject: str) -> Episode:
         return Episode(subject, rows=self.episode_rows(subject))
 
-    def new_id(self, table: Literal["todo", "gate", "monitor", "message"]) -> str:
+    def new_id(self, table: Literal["todo", "gate", "monitor", "message", "lesson"]) -> str:
         """The next free id such as `todo-7`; users may have taken some for their own."""
         counters: dict[str, Counter] = {
             "todo": "todo_ids",
             "gate": "gate_ids",
             "monitor": "monitor_ids",
             "message": "message_ids",
+            "lesson": "lesson_ids",
         }
         while True:
             candidate = f"{table}-{self.add(counters[table])}"

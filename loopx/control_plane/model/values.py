@@ -1,7 +1,7 @@
 """Limits and checks on what enters the state, and how times and long texts are written."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -33,6 +33,7 @@ def _name(punctuation: str, longest: int) -> Callable[[str], None]:
 
 
 identifier = _name("._-", 64)
+todo_reference = _name("._-", 64)  # an id or its start; a command gets the whole id in its place
 capability = _name("._-:", 40)
 foreign_id = _name("._-:+@/=", 128)  # made by a host or a chat bridge, often from a timestamp
 
@@ -57,6 +58,7 @@ class Text:
 text = Text(MAX_TEXT_BYTES)
 evidence = Text(MAX_EVIDENCE_BYTES, may_be_blank=True)
 label = Text(1024)
+lesson = Text(500)
 
 
 def unicode(value: str) -> str:
@@ -134,6 +136,25 @@ def cut(value: str, limit: int) -> str:
     """At most `limit` bytes of UTF-8, with an ellipsis where text was left out."""
     data = value[: limit + 1].encode(errors="replace")
     return value if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
+
+
+def cut_middle(value: str, limit: int) -> str:
+    """As `cut`, but it keeps the end too, and more of that: the end says how something turned out."""
+    data = value.encode(errors="replace")
+    if len(data) <= limit:
+        return value
+    room = limit - len(" … ".encode())
+    start, end = data[: room // 3], data[len(data) - (room - room // 3) :]
+    return f"{start.decode(errors='ignore')} … {end.decode(errors='ignore')}"
+
+
+def first_line(value: str, limit: int) -> str:
+    return cut(value.strip().partition("\n")[0], limit)
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(names[:5]) + more
 
 
 def inert(value: str) -> str:

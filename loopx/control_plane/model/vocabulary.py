@@ -30,6 +30,7 @@ GateCause = Literal[
     "long_wait",
     "agent_work",
     "check_passes",
+    "plan_edit",
 ]
 
 # The steps of a settlement, in their order.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.model.records import PLAN, Answer, Todo
 from loopx.control_plane.model.state import State
-from loopx.control_plane.model.values import cut
+from loopx.control_plane.model.values import cut, cut_middle
 from loopx.control_plane.model.verdict import Verdict
 from loopx.control_plane.packet.steps import Caller
 from loopx.control_plane.transitions import gates, guard
@@ -64,7 +64,7 @@ def _history(state: State, verdict: Verdict, caller: Caller, size: Size, text: s
             for answer in answers[-size.items :]
         ],
         "attempts": [
-            {"outcome": attempt["outcome"], "evidence": cut(attempt["evidence"], size.text_bytes)}
+            {"outcome": attempt["outcome"], "evidence": cut_middle(attempt["evidence"], size.text_bytes)}
             for attempt in attempts[-size.items :]
         ],
     }

@@ -12,6 +12,7 @@ from loopx.control_plane.model.state import NO_TOTALS, State
 from loopx.control_plane.model.values import DAY
 from loopx.control_plane.model.vocabulary import Author
 from loopx.control_plane.transitions import monitors, todos
+from loopx.control_plane.transitions.order import Order
 from loopx.control_plane.transitions.subjects.kinds import open_work
 from loopx.errors import LoopxError
 
@@ -39,6 +40,7 @@ class Actor(NamedTuple):
     is_agent: bool
     has_shell: bool = True  # without one, a check of its own would be a way to get one
     can_relay: bool = False  # a person is in its thread, whose word it can pass on
+    is_plan_file: bool = False  # it stands for whoever edited the plan that a run follows
 
 
 class Refusal(NamedTuple):
@@ -64,18 +66,23 @@ def require_owner(actor: Actor, act: OwnerAct) -> None:
 def judge(state: State, actor: Actor, now: float) -> None:
     """Refuse the uncommitted changes if the actor may not make them. Else note whose they are."""
     if actor.is_agent:
-        for rule in RULES:
-            for refused in rule(state, actor, now):
-                raise refusal(actor, *refused)
+        for refused in refusals(state, actor, now):
+            raise refusal(actor, *refused)
         _sign_for_agent(state, actor, now)
     else:
         _sign_for_owner(state)
 
 
+def refusals(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
+    """All that an agent may not do, among the uncommitted changes."""
+    for rule in RULES:
+        yield from rule(state, actor, now)
+
+
 def _goal_rules(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
     for old, new in state.goal_row.changed():
         if old and new:
-            yield from _status_rules(state, old, new, now)
+            yield from _status_rules(state, actor, old, new, now)
             for name, before, after in zip(Goal._fields, old, new, strict=True):
                 if name in BUDGETS and not _is_at_most(after, before):
                     yield Refusal(f"raise {name}")
@@ -87,8 +94,9 @@ def _is_at_most(value: Any, limit: Any) -> bool:
     return limit is None or (value is not None and value <= limit)
 
 
-def _status_rules(state: State, old: Goal, new: Goal, now: float) -> Iterator[Refusal]:
-    if old.status == new.status:
+def _status_rules(state: State, actor: Actor, old: Goal, new: Goal, now: float) -> Iterator[Refusal]:
+    # An item that was added in the last turn is no less welcome for being read after it.
+    if old.status == new.status or (old.status == "closed" and actor.is_plan_file):
         return
     if old.status != "active":
         yield Refusal(f"change the status of a {old.status} goal")
@@ -132,31 +140,43 @@ def _monitor_rules(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
             yield Refusal(f"remove {old.monitor_id}, which is theirs")
 
 
+def _lesson_rules(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
+    for old, _ in state.lessons.changed():
+        if old and old.added_by == "owner":
+            yield Refusal(f"remove {old.lesson_id}, which is theirs")
+
+
 def _todo_rules(state: State, actor: Actor, now: float) -> Iterator[Refusal]:
+    order = Order(state)
     for old, new in state.todos.changed():
         if new is None:
             continue
         if new.verify and new.verify != (old.verify if old else None) and not actor.has_shell:
-            yield Refusal("add a check from here")
+            yield Refusal("add a check from here", old.todo_id if old else None)
         if old is None:
             if new.status == "done":
                 yield Refusal("add a todo that is already done")
         elif new.status == "open":
             yield from (Refusal(act, old.todo_id) for act in _loosenings(state, actor, old, new, now))
-        elif act := _forbidden_closing(state, actor, old, new, now):
+        elif act := _forbidden_closing(state, actor, order, old, new, now):
             yield Refusal(act, old.todo_id)
 
 
-def _forbidden_closing(state: State, actor: Actor, old: Todo, new: Todo, now: float) -> str | None:
+def _forbidden_closing(
+    state: State, actor: Actor, order: Order, old: Todo, new: Todo, now: float
+) -> str | None:
     name = old.todo_id
     if new.status == "cancelled":
-        was_gated = any(gate and name in gate.blocks for gate, _ in state.gates.changed())
-        if old.added_by == "owner" or was_gated:
+        asked = [gate for gate, _ in state.gates.changed() if gate and gate.cause != "plan_edit"]
+        is_theirs = old.added_by == "owner" and not old.is_optional
+        if is_theirs or any(name in gate.blocks for gate in asked):
             return f"cancel {name}, which is theirs or waits for their answer"
         return None
     turn = next((turn for turn in state.turns.values() if turn.subject == name), None)
     if obstacle := todos.obstacle(state, old, turn.capabilities if turn else ()):
         return f"complete {name} while {obstacle}"
+    if turn is None and (ahead := order.ahead_of(new)):  # a turn began in order, whatever has come since
+        return f"complete {name} before {ahead}, which comes first in the plan"
     leases = [state.leases.get(name), *(lease for lease, _ in state.leases.changed())]
     holders = {one.agent_id for one in leases if one and one.subject == name and one.expires_at > now}
     if others := holders - {actor.agent_id}:
@@ -175,6 +195,8 @@ def _loosenings(state: State, actor: Actor, old: Todo, new: Todo, now: float) ->
     if old.added_by != "owner":
         return
     terms = old._replace(**old.owner_terms)
+    if (old.waits and not new.waits) or (new.is_optional and not old.is_optional):
+        yield f"take {name} out of the plan's order"
     if new.priority != terms.priority:
         yield f"change the priority of {name}"
     for field in ("after", "required_capabilities", "write_scopes", "excluded_agents"):
@@ -197,6 +219,7 @@ RULES: tuple[Callable[[State, Actor, float], Iterator[Refusal]], ...] = (
     _host_rules,
     _lease_rules,
     _monitor_rules,
+    _lesson_rules,
     _todo_rules,
 )
 

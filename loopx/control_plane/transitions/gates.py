@@ -4,12 +4,12 @@ from loopx.control_plane.model.records import PLAN, Answer, Gate
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut
 from loopx.control_plane.model.vocabulary import AnswerDecision, GateCause
-from loopx.control_plane.transitions import guard
+from loopx.control_plane.transitions import guard, plan_edits
 from loopx.control_plane.transitions.subjects.kinds import is_open, kind_of
 
 KEPT_ANSWERS = 20
 # Words alone must not approve these.
-GRANTING: tuple[GateCause, ...] = ("capability", "repair_failed", "absent_agent")
+GRANTING: tuple[GateCause, ...] = ("capability", "repair_failed", "absent_agent", "plan_edit")
 
 
 def _scope(gate: Gate) -> tuple[set[str], set[str], bool]:
@@ -36,6 +36,10 @@ def answer(state: State, gate: Gate, decision: AnswerDecision, text: str, now: f
     gate = gate._replace(decision=decision, text=text, answer_number=state.add("answers"))
     state.gates.archive(gate.gate_id, gate)
     state.told.pop(gate.gate_id, None)
+    if gate.cause == "plan_edit":
+        plan_edits.decide(state, now, is_approved=decision == "approved")
+        state.touch(now)
+        return
     # Longer than any packet shows, so that a packet can tell that there is more.
     short = gate._replace(question=cut(gate.question, 1000), text=cut(text, 1100), blocks=gate.blocks[:5])
     state.answers[str(gate.answer_number)] = short

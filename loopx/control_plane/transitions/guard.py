@@ -3,7 +3,7 @@
 from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import PLAN, Attempt, Guard, Turn
 from loopx.control_plane.model.state import State
-from loopx.control_plane.model.values import MINUTE, cut, fingerprint
+from loopx.control_plane.model.values import MINUTE, cut, cut_middle, fingerprint
 from loopx.episode.alarms import Limits, Signal
 from loopx.episode.episode import CALL, WRITE
 
@@ -13,6 +13,7 @@ CANCELS_PER_STALL = 3
 WORST_REPEATS = 10
 FADED = 0.01
 KEPT_ATTEMPTS, KEPT_EVIDENCE, KEPT_LESSONS = 3, 40, 100
+ATTEMPT_BYTES, FIRST_CALLS, LAST_CALLS, KEPT_PATHS = 1200, 3, 7, 20
 UNCOUNTED_KINDS = (CALL, WRITE, "turn", "place")  # these recur honestly, or have a detector of their own
 
 
@@ -58,14 +59,35 @@ def signals(state: State, subject: str) -> list[Signal]:
 
 
 def note_turn(state: State, turn: Turn, report: Report) -> None:
-    _keep_attempt(state, turn.subject, {"outcome": report.outcome, "evidence": cut(report.evidence, 600)})
+    attempt: Attempt = {"outcome": report.outcome, "evidence": cut_middle(report.evidence, ATTEMPT_BYTES)}
+    if ran := _calls_of_turn(state, turn.subject):
+        attempt["ran"] = ran
+    if report.changed:
+        attempt["changed"] = [cut_middle(path, 120) for path in report.changed[:KEPT_PATHS]]
+    if len(report.changed) > KEPT_PATHS:
+        attempt["changed"].append(f"and {len(report.changed) - KEPT_PATHS} more")
+    _keep_attempt(state, turn.subject, attempt)
     guard, events = state.guard(turn.subject), state.episode(turn.subject).note("turn", report.outcome).n
     turns = guard.turns + 1 if turn.counted else guard.turns
     state.guards[turn.subject] = guard._replace(seen=events, turns=turns, cancels=0)
 
 
+def _calls_of_turn(state: State, subject: str) -> list[str]:
+    episode, seen = state.episode(subject), state.guard(subject).seen
+    count = sum(kind == CALL and number > seen for number, kind, _ in episode.recent)
+    calls = episode.calls[-count:] if count else []
+    labels = [f"{call.label} (failed)" if call.error else call.label for call in calls]
+    if len(labels) > FIRST_CALLS + LAST_CALLS:
+        return [*labels[:FIRST_CALLS], "…", *labels[-LAST_CALLS:]]
+    return labels
+
+
 def note_failed_check(state: State, subject: str, command: str, output: str) -> None:
-    _keep_attempt(state, subject, {"outcome": "check-failed", "evidence": output[-150:]})
+    """Only the latest failure is kept, so that a few of them do not push out the turns."""
+    guard = state.guard(subject)
+    turns = [attempt for attempt in guard.attempts if attempt["outcome"] != "check-failed"]
+    state.guards[subject] = guard._replace(attempts=turns)
+    _keep_attempt(state, subject, {"outcome": "check-failed", "evidence": cut_middle(output, ATTEMPT_BYTES)})
     note(state, subject, "check", f"settling while `{cut(command, 200)}` fails")
 
 

@@ -4,13 +4,15 @@ from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import PLAN, Gate, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.vocabulary import Priority
-from loopx.control_plane.transitions import gates, guard, todos
+from loopx.control_plane.transitions import gates, guard, lessons, todos
 from loopx.control_plane.transitions.subjects.kinds import is_open, kind_of
 
 
 def apply(state: State, turn: Turn, report: Report, now: float) -> Turn:
     todo = state.todos.find(turn.subject)
     priority = todo.priority if todo and todo.status == "open" else "P2"
+    for text in report.lessons:
+        lessons.add(state, text, "agent", now)
     # A replan is judged by what it adds. A todo closes first, lest a successor pass for its duplicate.
     if turn.subject == PLAN:
         turn = _add_successors(state, turn, report, priority, now)

@@ -1,16 +1,17 @@
 """How todos enter the plan, change and leave it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
-from loopx.control_plane.model.records import OWNER_CAPABILITIES, PLAN, Todo
+from loopx.control_plane.model.records import OWNER_CAPABILITIES, PLAN, Answer, Todo
 from loopx.control_plane.model.state import State
-from loopx.control_plane.model.values import MAX_OPEN_TODOS
+from loopx.control_plane.model.values import MAX_OPEN_TODOS, cut_middle, first_line
 from loopx.control_plane.model.vocabulary import Priority
-from loopx.control_plane.transitions import guard
+from loopx.control_plane.transitions import guard, order
 from loopx.errors import LoopxError
 
+KEPT_DONE = 3
 # What an author says about a todo, as opposed to what has happened to it.
 AUTHORED = (
     "text",
@@ -96,17 +97,23 @@ def refuse_cycles(prerequisites: Mapping[str, Iterable[str]]) -> None:
     try:
         TopologicalSorter(prerequisites).prepare()
     except CycleError as error:
-        cycle = error.args[1][::-1]
+        cycle = [name for name in error.args[1][::-1] if order.RANK_SIGN not in name]
         shown = cycle if len(cycle) <= 10 else [*cycle[:10], "…"]
-        raise LoopxError(
-            "dependency_cycle",
-            f"these todos would wait for each other: {' -> '.join(shown)}",
-            "Drop one of the dependencies.",
-        ) from None
+        hint = "Drop one of the dependencies."
+        if len(cycle) < len(error.args[1]):
+            hint = "The plan's numbers make one wait. Drop the dependency, or move the item in the plan."
+        message = f"these todos would wait for each other: {' -> '.join(shown)}"
+        raise LoopxError("dependency_cycle", message, hint) from None
 
 
-def dependency_graph(state: State) -> dict[str, Sequence[str]]:
-    return {todo.todo_id: todo.after for todo in state.todos.values() if todo.after}
+def dependency_graph(state: State, *changed: Todo) -> dict[str, list[str]]:
+    """What waits for what, by `after` or by its place, once these todos are open as given."""
+    todos = {**dict(state.todos.items()), **{todo.todo_id: todo for todo in changed}}.values()
+    graph = {} if state.goal.unordered else order.graph(todos)
+    for todo in todos:
+        if todo.after:
+            graph.setdefault(todo.todo_id, []).extend(todo.after)
+    return graph
 
 
 def require_open(state: State, todo_id: str) -> Todo:
@@ -140,7 +147,7 @@ def update(state: State, old: Todo, new: Todo, now: float) -> bool:
     if authored(old) == authored(new) and old.verify_by_agent == new.verify_by_agent:
         return False
     if not set(new.after) <= set(old.after):
-        refuse_cycles({**dependency_graph(state), new.todo_id: new.after})
+        refuse_cycles(dependency_graph(state, new))
     if new.claimed_by != old.claimed_by:
         new = new._replace(claimed_at=now if new.claimed_by else None)
     link(state, new)
@@ -152,29 +159,70 @@ def update(state: State, old: Todo, new: Todo, now: float) -> bool:
 
 
 def close(state: State, todo: Todo, status: Literal["done", "cancelled"], evidence: str, now: float) -> None:
-    name = todo.todo_id
-    state.todos.archive(name, todo._replace(status=status, evidence=evidence, closed_at=now))
-    state.add(status)
-    if (lease := state.leases.get(name)) and lease.turn_instance_id is None:
-        del state.leases[name]
-    guard.retire(state, name)
+    close_all(state, [todo], status, evidence, now)
+
+
+def close_all(
+    state: State, todos: Sequence[Todo], status: Literal["done", "cancelled"], evidence: str, now: float
+) -> None:
+    if not todos:
+        return
+    for todo in todos:
+        name = todo.todo_id
+        state.todos.archive(name, todo._replace(status=status, evidence=evidence, closed_at=now))
+        if (lease := state.leases.get(name)) and lease.turn_instance_id is None:
+            del state.leases[name]
+        guard.retire(state, name)
+    state.add(status, len(todos))
     guard.retire(state, PLAN)
     if status == "done":
-        grant(state, set(todo.target_capabilities) - OWNER_CAPABILITIES)
-        guard.next_episode(state, name)
-        state.totals = state.totals._replace(stalls=0)
+        _note_done(state, todos, evidence)
     else:
-        _relink_dependants(state, name)
-        _withdraw_from_gates(state, name)
+        names = {todo.todo_id for todo in todos}
+        _relink_dependants(state, names)
+        withdraw_from_gates(state, names)
     state.touch(now, plan=True)
 
 
-def reopen(state: State, todo: Todo, now: float) -> None:
-    refuse_cycles({**dependency_graph(state), todo.todo_id: todo.after})
-    state.add("done" if todo.status == "done" else "cancelled", -1)
-    insert(state, [todo._replace(status="open", closed_at=None, granted_capabilities=())], now)
-    state.todos[todo.todo_id] = state.todos[todo.todo_id]._replace(serial=todo.serial)
-    _relink_dependants(state, todo.todo_id)
+def _note_done(state: State, todos: Sequence[Todo], evidence: str) -> None:
+    grant(state, {name for todo in todos for name in todo.target_capabilities} - OWNER_CAPABILITIES)
+    guard.next_episode(state, todos[-1].todo_id)
+    state.totals = state.totals._replace(stalls=0)
+    for todo in todos[-KEPT_DONE:]:
+        state.last_done.push(todo.todo_id, [first_line(todo.text, 100), cut_middle(evidence, 300)], KEPT_DONE)
+    if state.goal.plan:
+        state.owed_ticks.update({todo.todo_id: True for todo in todos})
+
+
+def reopen(state: State, todo: Todo, now: float, reason: str = "") -> None:
+    """The reason reaches the todo's later turns as the owner's answer."""
+    reopen_all(state, [todo], now)
+    refuse_cycles(dependency_graph(state))
+    if reason:
+        question = (
+            f"It was closed as {todo.status}, and is reopened. {cut_middle(todo.evidence, 300)}".strip()
+        )
+        answer: Answer = {"question": question, "decision": "answered", "text": reason}
+        state.guards[todo.todo_id] = state.guard(todo.todo_id)._replace(answers=[answer])
+
+
+def reopen_all(state: State, todos: Sequence[Todo], now: float) -> None:
+    """The caller refuses cycles."""
+    if not todos:
+        return
+    insert(
+        state, [todo._replace(status="open", closed_at=None, granted_capabilities=()) for todo in todos], now
+    )
+    for todo in todos:
+        name = todo.todo_id
+        state.add("done" if todo.status == "done" else "cancelled", -1)
+        found = state.plan_item(name)  # the plan may have been renumbered since
+        places = found[1].places if found else todo.places
+        state.todos[name] = state.todos[name]._replace(serial=todo.serial, places=places)
+        state.last_done.pop(name, None)
+        if state.goal.plan and todo.status == "done":
+            state.owed_ticks[name] = False
+    _relink_dependants(state, {todo.todo_id for todo in todos})
 
 
 def grant(state: State, capabilities: set[str], todos: Iterable[Todo] | None = None) -> None:
@@ -187,15 +235,16 @@ def grant(state: State, capabilities: set[str], todos: Iterable[Todo] | None = N
             state.todos[todo.todo_id] = todo._replace(granted_capabilities=granted)
 
 
-def _relink_dependants(state: State, todo_id: str) -> None:
-    for todo in [todo for todo in state.todos.values() if todo_id in todo.after]:
+def _relink_dependants(state: State, names: Set[str]) -> None:
+    for todo in [todo for todo in state.todos.values() if not names.isdisjoint(todo.after)]:
         link(state, todo)
 
 
-def _withdraw_from_gates(state: State, todo_id: str) -> None:
-    for gate in [gate for gate in state.gates.values() if todo_id in gate.blocks]:
-        blocks = [subject for subject in gate.blocks if subject != todo_id]
-        if blocks or gate.blocks_agents or gate.is_global:
+def withdraw_from_gates(state: State, names: Set[str]) -> None:
+    for gate in [gate for gate in state.gates.values() if not names.isdisjoint(gate.blocks)]:
+        blocks = [subject for subject in gate.blocks if subject not in names]
+        # Held edits can be about more than the todos that wait for them.
+        if blocks or gate.blocks_agents or gate.is_global or gate.cause == "plan_edit":
             state.gates[gate.gate_id] = gate._replace(blocks=blocks)
         else:
             state.gates.archive(gate.gate_id, gate._replace(decision="withdrawn"))

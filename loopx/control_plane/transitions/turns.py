@@ -99,6 +99,8 @@ def _remember(state: State, turn: Turn, report: Report, now: float) -> None:
     mark = STALL_MARK if turn.stalled else report.row.mark
     state.totals = state.totals._replace(recent=(state.totals.recent + mark)[-RECENT_TURNS:])
     number = state.add("reports")
+    if state.goal.plan and turn.subject in state.todos:
+        state.guards[turn.subject] = state.guard(turn.subject)._replace(reported=number)
     evidence = cut(report.evidence, 100)
     state.reports[str(number)] = RecentTurn(
         now, turn.agent_id, turn.subject, report.outcome, evidence, turn.stalled

@@ -11,6 +11,8 @@ from loopx.control_plane.transitions import guard
 from loopx.control_plane.transitions.subjects.base import Description, Kind
 from loopx.errors import LoopxError
 
+KEPT_MESSAGES = 3
+
 
 class MessageKind(Kind):
     name = "message"
@@ -34,6 +36,9 @@ class MessageKind(Kind):
         message = state.messages[self.id_of(turn.subject)]
         state.messages.archive(message.message_id, message._replace(status="answered", reply=report.evidence))
         state.news[f"reply:{message.message_id}"] = f'Reply to "{cut(message.text, 80)}": {report.evidence}'
+        # Longer than a brief shows, so that the brief can tell that there is more.
+        heard = [cut(message.text, 1100), cut(report.evidence, 200)]
+        state.last_messages.push(message.message_id, heard, KEPT_MESSAGES)
         state.totals = state.totals._replace(stalls=0)
         guard.retire(state, turn.subject)
         return turn
