@@ -13,6 +13,8 @@ from loopx.cli.views import render
 
 SLOW = {
     "todo import": "Importing",
+    "plan show": "Reading",
+    "plan sync": "Merging",
     "replay": "Replaying",
     "doctor": "Checking",
     "export": "Exporting",

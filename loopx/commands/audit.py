@@ -89,7 +89,7 @@ def explain(
     turn_instance_id: Annotated[
         str | None, "A past turn. Default: the decision now.", values.foreign_id
     ] = None,
-    todo_id: Annotated[str | None, "Say why this todo was or was not chosen.", values.identifier] = None,
+    todo_id: Annotated[str | None, "Say why this todo was or was not chosen.", values.todo_reference] = None,
     available_capability: Capabilities = (),
 ) -> "results.Explained | results.PastExplained":
     """Show what each layer of the decision saw and did.

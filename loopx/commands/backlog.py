@@ -4,9 +4,10 @@ import os
 from typing import TYPE_CHECKING, Annotated
 
 from loopx.control_plane.model import values
-from loopx.control_plane.transitions import goals
 from loopx.runtime import importing
 from loopx.runtime.context import Context
+from loopx.runtime.options import Unordered
+from loopx.runtime.plans import files, syncing
 from loopx.runtime.signature import command
 
 if TYPE_CHECKING:
@@ -15,15 +16,25 @@ if TYPE_CHECKING:
 
 @command
 def import_(
-    ctx: Context, file: Annotated[str, "The plan or backlog, as UTF-8.", values.system_text]
+    ctx: Context,
+    file: Annotated[str, "The plan or backlog, as UTF-8.", values.system_text],
+    *,
+    unordered: Unordered = False,
 ) -> "results.Imported":
-    """Import a Markdown checklist, Task Master's tasks.json, beads' issues.jsonl or ACTIVE_GOAL_STATE.md.
+    """Add the new items of a Markdown plan, or of a tracker's export, to the goal.
 
     Example: loopx todo import PLAN.md
     """
-    ctx.peek()  # a missing goal is reported before a long parse
-    backlog = importing.read(os.path.join(ctx.cwd, file))
-    with ctx.write() as tx:
-        if not tx.actor.is_agent:
-            goals.withdraw_alert(tx.state, "plan")
-        return importing.import_backlog(tx, backlog, os.path.basename(file))
+    goal, path = ctx.peek(), os.path.join(ctx.cwd, file)  # a missing goal is reported before a long parse
+    source = values.unicode(files.name_of(ctx.project_root(goal), path))
+    backlog = importing.read(path)
+    if unordered:
+        syncing.set_order(ctx, unordered=True)
+    if source != goal.plan:
+        with ctx.write() as tx:
+            return importing.import_backlog(tx, backlog, source)
+    with ctx.read() as tx:
+        followed = files.linked_path(ctx, tx.state)
+    synced = syncing.sync(ctx, followed, syncing.Look(is_approval=True))
+    with ctx.read() as tx:
+        return importing.result(tx, backlog, synced.merge, synced.notes)

@@ -18,7 +18,7 @@ def check(
     ctx: Context,
     *,
     todo_id: Annotated[
-        str | None, "The todo. Default: your turn's, else the next one.", values.identifier
+        str | None, "The todo. Default: your turn's, else the next one.", values.todo_reference
     ] = None,
 ) -> "results.Checked":
     """Run the owner's checks for the current work: the todo's and the goal's. It settles nothing.

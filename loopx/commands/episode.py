@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 About = Annotated[
     str | None,
     "The todo. Default: the open turn's subject, else the next todo, else the plan.",
-    values.identifier,
+    values.todo_reference,
 ]
 WAY_OUT = (
     "Do none of what `avoid` lists. If something did move, say so with `loopx episode progress`; "

@@ -13,6 +13,7 @@ from loopx.errors import LoopxError, usage
 from loopx.runtime import views
 from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities, Limit, Offset
+from loopx.runtime.plans.owed_ticks import tick_plan
 from loopx.runtime.signature import command
 from loopx.runtime.views import archived, brief
 
@@ -25,7 +26,7 @@ def ask(
     ctx: Context,
     question: Annotated[str, "What the owner must decide.", values.text],
     *,
-    blocks: Annotated[Sequence[str], "A todo that waits for the answer.", values.identifier] = (),
+    blocks: Annotated[Sequence[str], "A todo that waits for the answer.", values.todo_reference] = (),
     blocks_agent: Annotated[Sequence[str], "An agent that waits for the answer.", values.identifier] = (),
     global_: Annotated[bool, "The whole goal waits."] = False,
 ) -> "results.GateAsked":
@@ -84,12 +85,14 @@ def answer(
             gates.answer(tx.state, gate, decision, text, tx.now)
             subject = gate.blocks[0] if gate.blocks else None
             tx.commit("gate.answered", subject, gate_id=gate_id, outcome=decision, text=brief(text) or None)
-        return {
+        result: results.GateAnswered = {
             **tx.result(),
             "gate_id": gate_id,
             "decision": decision,
             "replayed": gate.decision is not None,
         }
+    tick_plan(ctx)
+    return result
 
 
 @command

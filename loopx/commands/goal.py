@@ -125,6 +125,7 @@ def show(ctx: Context) -> "results.GoalShown":
             "goal": views.goal(goal, ctx.project_root(goal)),
             "used": quota.used(tx.state),
             "todos": views.todo_counts(tx.state),
+            "plans": views.plans(tx.state),
         }
 
 

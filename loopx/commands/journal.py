@@ -19,7 +19,7 @@ REPLAY_INPUTS = ("decision", "choice")
 
 
 class Filters(TypedDict, total=False):
-    todo_id: Annotated[str | None, "Only about this todo.", values.identifier]
+    todo_id: Annotated[str | None, "Only about this todo.", values.todo_reference]
     kind: Annotated[
         str | None, "Only this event, such as turn.reported, or family, such as gate.", values.label
     ]

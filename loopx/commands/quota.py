@@ -42,7 +42,7 @@ def should_run(
     turn_instance_id: Annotated[
         str | None, "Your id for the turn; implies --begin-turn.", values.foreign_id
     ] = None,
-    todo_id: Annotated[str | None, "Take this todo and no other.", values.identifier] = None,
+    todo_id: Annotated[str | None, "Take this todo and no other.", values.todo_reference] = None,
     slots: Annotated[int, "Slots that the turn costs.", values.between(1, 10**9)] = 1,
     ttl: Ttl = DEFAULT_TTL,
     close_when_finished: Annotated[
@@ -79,7 +79,7 @@ def should_run(
                 _finish(tx, displaced)
                 continue
             if begins and known is None:
-                _record(tx, request, decision.verdict, values.duration(ttl), codex_app=codex_app)
+                _record(tx, request, decision.verdict, ttl, codex_app=codex_app)
             caller = tx.caller(capabilities, codex_app=codex_app)._replace(closes_goal=close_when_finished)
             result = packet(situation, decision.verdict, caller, NextTurn(fresh_turn_id(), flags))
             if known and known.is_spent:
@@ -123,16 +123,17 @@ def _finish(tx: Transaction, displaced: list[Turn]) -> None:
     )
 
 
-def _record(tx: Transaction, request: Request, verdict: Verdict, ttl: float, *, codex_app: bool) -> None:
+def _record(tx: Transaction, request: Request, verdict: Verdict, ttl: str, *, codex_app: bool) -> None:
     state, name = tx.state, None
     if not note_decision(state, tx.agent_id, verdict, tx.now):
         return
     if verdict.should_run:
-        turn = turns.begin(state, request, verdict, ttl, tx.now)
+        turn = turns.begin(state, request, verdict, values.duration(ttl), tx.now)
         root = tx.ctx.work_root(state.goal)
         # Most turns begin at the project root; leaving that out lets the project move.
         worktree = "" if root == tx.ctx.holding_project else values.unicode(root)
-        name = turns.store(state, turn._replace(worktree=worktree, codex_app=codex_app)).turn_instance_id
+        turn = turn._replace(worktree=worktree, codex_app=codex_app, ttl="" if ttl == DEFAULT_TTL else ttl)
+        name = turns.store(state, turn).turn_instance_id
     decision = {"policy": POLICY_VERSION, "request": list(request), "verdict": verdict.summary()}
     event = "turn.begun" if name else "turn.refused"
     tx.commit(event, verdict.subject, actor=tx.agent_id, turn_instance_id=name, decision=decision)

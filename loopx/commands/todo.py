@@ -9,10 +9,12 @@ from loopx.control_plane.model.records import Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.vocabulary import Priority
 from loopx.control_plane.transitions import goals, todos, turns
+from loopx.control_plane.transitions.order import Order
 from loopx.errors import usage
 from loopx.runtime import checks, views
 from loopx.runtime.context import Context
 from loopx.runtime.options import Evidence, Limit, Offset, TodoId
+from loopx.runtime.plans.owed_ticks import tick_plan
 from loopx.runtime.signature import OWNERS_OWN, command
 from loopx.runtime.todo_options import Clearable, TodoOptions, field_name, todo_fields
 from loopx.runtime.transaction import Transaction
@@ -98,7 +100,9 @@ def complete(ctx: Context, todo_id: TodoId, *, evidence: Evidence = "") -> "resu
             todos.close(tx.state, todo, "done", evidence, tx.now)
             _mark_delivered(tx)
             tx.commit("todo.completed", todo_id, evidence=evidence, check=check)
-        return {**tx.result(), "todo_id": todo_id, "status": "done", "check": check}
+        changed = tx.result()
+    tick_plan(ctx)
+    return {**changed, "todo_id": todo_id, "status": "done", "check": check}
 
 
 def _unless_done(state: State, todo_id: str) -> Todo | None:
@@ -129,17 +133,24 @@ def cancel(
 
 
 @command
-def reopen(ctx: Context, todo_id: TodoId) -> "results.TodoMoved":
+def reopen(
+    ctx: Context,
+    todo_id: TodoId,
+    *,
+    reason: Annotated[str | None, "What is wrong or missing. The next attempt is told.", values.text] = None,
+) -> "results.TodoMoved":
     """Put a done or cancelled todo back in the plan.
 
-    Example: loopx todo reopen todo-1
+    Example: loopx todo reopen todo-1 --reason "it fails on an empty file"
     """
     with ctx.write() as tx:
         goals.require_unclosed(tx.state)
         if (todo := tx.state.todos.require(todo_id)).status != "open":
-            todos.reopen(tx.state, todo, tx.now)
-            tx.commit("todo.reopened", todo_id)
-        return {**tx.result(), "todo_id": todo_id, "status": "open"}
+            todos.reopen(tx.state, todo, tx.now, reason or "")
+            tx.commit("todo.reopened", todo_id, text=reason and brief(reason))
+        changed = tx.result()
+    tick_plan(ctx)
+    return {**changed, "todo_id": todo_id, "status": "open"}
 
 
 @command
@@ -150,10 +161,13 @@ def show(ctx: Context, todo_id: TodoId) -> "results.TodoShown":
     """
     with ctx.read() as tx:
         guard, lease = tx.state.guard(todo_id), tx.state.leases.get(todo_id)
+        todo = tx.state.todos.require(todo_id)
         return {
             "ok": True,
             "todo_id": todo_id,
-            "todo": views.todo(tx.state.todos.require(todo_id)),
+            "todo": views.todo(todo),
+            "follows": Order(tx.state).ahead_of(todo) if todo.status == "open" else None,
+            "source": views.source(tx.state, todo_id),
             "lease": views.lease(lease) if lease else None,
             "attempts": list(guard.attempts),
             "gate_answers": list(guard.answers),
@@ -191,11 +205,12 @@ def list_(
         if search:
             found = [todo for todo in found if search.casefold() in f"{todo.todo_id} {todo.text}".casefold()]
             total = len(found)
-        page = [_row(state, todo, depths.get(todo.todo_id)) for todo in islice(found, offset, offset + limit)]
+        order, shown = Order(state), islice(found, offset, offset + limit)
+        page = [_row(state, order, todo, depths.get(todo.todo_id)) for todo in shown]
     return {"ok": True, "todos": page, "total": total, "offset": offset}
 
 
-def _row(state: State, todo: Todo, depth: int | None) -> "results.TodoRow":
+def _row(state: State, order: Order, todo: Todo, depth: int | None) -> "results.TodoRow":
     lease = state.leases.get(todo.todo_id)
     row: results.TodoRow = {
         "todo_id": todo.todo_id,
@@ -205,6 +220,8 @@ def _row(state: State, todo: Todo, depth: int | None) -> "results.TodoRow":
         "after": list(todo.after[:20]),
         "claimed_by": todo.claimed_by,
         "held_by": lease.agent_id if lease else None,
+        "follows": order.ahead_of(todo) if todo.status == "open" else None,
+        "is_optional": todo.is_optional,
     }
     if depth is not None:
         row["depth"] = depth

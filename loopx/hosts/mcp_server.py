@@ -7,9 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import orjson
 
 from loopx import __version__
-from loopx.commands import episode, gate, monitor, quota, settlement, todo
+from loopx.commands import (
+    check,
+    episode,
+    gate,
+    goal,
+    inbox,
+    journal,
+    lesson,
+    monitor,
+    quota,
+    settlement,
+    todo,
+)
 from loopx.errors import LoopxError, needs_extra, usage
 from loopx.hosts import forwarding
+from loopx.runtime.brief import writing
 from loopx.runtime.context import Context
 from loopx.runtime.signature import command, parameters
 from loopx.system import settings
@@ -20,24 +33,34 @@ if TYPE_CHECKING:
 TOOLS: dict[str, Callable[..., Any]] = {
     "should_run": quota.should_run,
     "settle": settlement.settle,
+    "check": check.check,
     "quota_spend": settlement.spend,
     "todo_add": todo.add,
     "todo_list": todo.list_,
     "todo_show": todo.show,
     "todo_update": todo.update,
     "todo_cancel": todo.cancel,
+    "goal_show": goal.show,
+    "evidence": journal.evidence,
+    "lesson_add": lesson.add,
+    "lesson_list": lesson.list_,
+    "lesson_remove": lesson.remove,
+    "inbox_list": inbox.list_,
     "gate_ask": gate.ask,
+    "gate_list": gate.list_,
     "monitor_poll": monitor.poll,
+    "monitor_list": monitor.list_,
+    "monitor_remove": monitor.remove,
     "episode_note": episode.note,
     "episode_progress": episode.progress,
 }
-READ_ONLY = ("todo_list", "todo_show")
+READ_ONLY = [name for name in TOOLS if name.endswith(("_list", "_show", "evidence"))]
 NOT_OFFERED = ("exit_code",)
 SCOPE = {"goal_id": "Needed only if there are several goals.", "agent_id": "Needed only in a team."}
 INSTRUCTIONS = (
-    "A turn is two calls: should_run with begin_turn true and, after the work, settle. "
-    "If should_run is false, do no work. "
-    "Each step in next_effect shows a command whose flags are the matching tool's arguments."
+    "Call should_run with begin_turn true, and do what its `brief` says. After the work, call settle with "
+    "begin_next true: its `brief` is that of the next turn. Stop when a brief says to do no work. "
+    "A command such as `loopx todo show ID` is the tool todo_show, and its flags are the tool's arguments."
 )
 
 
@@ -99,7 +122,7 @@ def _described(function: Callable[..., Any]) -> Callable[..., None]:
 
 
 def _argument(parameter: str) -> str:
-    return "whole_goal" if parameter == "global_" else parameter  # `global` cannot name a Python parameter
+    return "whole_goal" if parameter == "global_" else parameter.rstrip("_")  # `global` is Python's own word
 
 
 def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Mapping[str, Any]:
@@ -119,8 +142,8 @@ def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Mapping[str, An
             raise usage(f"arguments: {', '.join(wrong)}", f"{name} takes {', '.join(known)}.")
         options = {known[key].name: value for key, value in given.items()}
         if folder := settings.variable("LOOPX_EXCHANGE"):
-            return forwarding.forward_call(folder, TOOLS[name], {**options, **scope})
-        result: Mapping[str, Any] = TOOLS[name](ctx.derive(via="mcp", **scope), **options)
-        return result
+            return forwarding.forward_call(folder, TOOLS[name], {**options, **scope, "format": "brief"})
+        ctx = ctx.derive(via="mcp", **scope)
+        return writing.attach(ctx, TOOLS[name](ctx, **options))
     except LoopxError as error:
         return {"ok": False, "error": error.as_json()}

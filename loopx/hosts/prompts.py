@@ -1,22 +1,17 @@
-"""What agents are told. Users' text is fenced, so that it cannot pass for loopx's own words."""
+"""What agents are told: the brief of a turn, and the standing texts that lead to one."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from loopx.control_plane.model.records import PLAN
-from loopx.control_plane.model.values import inert
-from loopx.control_plane.transitions import goals
-from loopx.control_plane.transitions.subjects.kinds import text_of
+from loopx.runtime.brief import writing
+from loopx.runtime.brief.layout import Part, Quote, render
+from loopx.runtime.brief.scene import Surroundings
+from loopx.runtime.brief.writing import where
 from loopx.runtime.context import Context
-from loopx.system.secrets import mask
 
-OUTCOMES = """\
-Outcomes: done (loopx runs the check; if it fails, fix that and repeat the command), progress, no-progress, \
-or blocked with --question TEXT for the owner. Add --next-todo TEXT for work that you found. \
-Only that command counts as a report."""
+__all__ = ["HEARTBEAT", "SKILL", "Surroundings", "for_draft", "for_thread", "for_turn", "where"]
 
-SKILL = f"""\
+SKILL = """\
 ---
 name: loopx
 description: Work through this project's loopx goal one turn at a time. \
@@ -27,114 +22,84 @@ Use when asked to run, continue or check on the goal or plan.
 loopx keeps the goal, its todos and its budget. It decides what is next; you do the work.
 
 1. Once per session, run `loopx bind-agent-thread`.
-2. Run `loopx quota should-run --begin-turn`. If `should_run` is false, run the steps in `next_effect` whose
-   owner is `host`, tell the user the `reason`, and stop.
-3. Do only the work in `selected_todo` or `subject`. Heed `gate_answers` and `episode.avoid`.
-4. Run the packet's last step, adding the flags in `needs`. Then go to 2.
+2. Run `loopx quota should-run --begin-turn --format brief`. It prints the brief of your turn.
+3. If the brief says to do no work, run any commands that it lists, tell the user why, and stop.
+4. Do only the work in the brief. Report it with the brief's `loopx settle` command, adding
+   `--begin-next --format brief`: that prints the next brief, so go to 3. After any other report, go to 2.
 
-{OUTCOMES}
+Only that command counts as a report. If it is refused, mend the cause and repeat it.
 
-Steps whose owner is `user` are not yours. Add `--as-owner` only to pass on what the user has just told you.
+Answering gates and raising budgets is the user's. \
+Add `--as-owner` only to pass on what they have just told you.
 """
 
 HEARTBEAT = """\
-Run: {command}
-Follow `next_effect.ordered_steps` in order, adding the flags that each step `needs`. \
-Leave steps whose owner is `user` to the user. \
-For `scheduler_ack`, first give this automation `scheduler_hint.codex_app.recommended_rrule` \
-with automation_update (pause it if that is null); if you cannot, run the step's `on_failure` instead.
-If `should_run` is false, do no other work, and say nothing unless `notify` printed something. \
-If it is true, do one turn of work, settle it, and stop."""
+Run: {command} --format brief
+Follow the brief that it prints, and run its commands in order. \
+If it says to do no work, do nothing else, and say nothing unless `loopx notify` printed something. \
+Otherwise do that one turn of work, report it, and stop."""
 
+DRAFT = """\
+You are writing the plan for a long task. Study the project first: its layout, its habits, and how its tests \
+run. Then write the plan, change nothing else, and end. The owner will read it before any of it is run."""
 
-def where(loopx: str) -> str:
-    """A last paragraph for an agent whose shell may not find loopx by name."""
-    return "" if loopx == "loopx" else f"\nWhere the shell does not find `loopx`, call it as {loopx}\n"
+DRAFT_RULES = """\
+- Cover the whole objective. Each task goes to a fresh agent that sees only the text above the first task \
+and its own section, and has one turn. So name the files, and say what "done" looks like.
+- Tasks run in order. Write "Depends on: Task 1" or "Dependencies: none" in a task that need not wait for \
+all earlier ones.
+- Give each task a check: one shell line, run in the project's root, that fails now and passes once the task \
+is done. Use the project's real test runner, and name only tests that exist or that the task writes.
+- The commands under "Validation Commands" must all pass at the end.
+- Put what you could not settle under the title, as assumptions. Do not make tasks of them."""
 
+DRAFT_FORM = """\
+# Title
 
-def _fenced(title: str, text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{title}:\n{fence}\n{inert(text)}\n{fence}"
+What this is for, and what every task needs to know: layout, conventions, assumptions.
 
+## Validation Commands
+- `make test`
 
-def _context(packet: Mapping[str, Any], whole_text: str | None) -> Iterator[str]:
-    yield _fenced("The goal", packet["objective"])
-    if work := packet["selected_todo"] or packet["subject"]:
-        name = f"todo {work['todo_id']}" if "todo_id" in work else f"{work['kind']} {work['id']}"
-        yield _fenced(f"This turn is about {name}", whole_text or work["text"])
-        if packet["effective_action"] == "repair_bridge":
-            yield f"Missing capabilities: {', '.join(packet['capability_gate']['missing'])}."
-        elif work.get("verify"):
-            yield _fenced("Its check", work["verify"])
-        if work.get("last_result"):
-            yield _fenced("The last result", work["last_result"])
-        for answer in work["gate_answers"]:
-            yield _fenced(f"The owner {answer['decision']}", f"{answer['question']}\n-> {answer['text']}")
-        if work.get("more_answers"):
-            yield f"The owner said more than fits here. Read it first: {work['more_answers']}"
-        if work["attempts"]:
-            yield _fenced(
-                "Earlier turns",
-                mask("\n".join(f"{one['outcome']}: {one['evidence']}" for one in work["attempts"])),
-            )
-    episode = packet["episode"]
-    if episode["signals"]:
-        yield _fenced(
-            "Signs of a loop; try another way", "\n".join(one["message"] for one in episode["signals"])
-        )
-    if episode["memory"]:
-        scores = (f"{score:+g} {action}" for action, score in episode["memory"].items())
-        yield _fenced("What helped (+) or did not (-) before", "\n".join(scores))
-    yield packet["recommended_action"]
+## Tasks
 
+### Task 1: Read the input
+What to change, in which files, and why.
+- [ ] A step
+- [ ] Another step
 
-def _steps(packet: Mapping[str, Any], *owners: str) -> Iterator[str]:
-    for step in packet["next_effect"]["ordered_steps"]:
-        if step["owner"] in owners:
-            needs = "".join(f" {flag} {flag[2:].upper()}" for flag in step["needs"])
-            yield f"  {step['command']}{needs}" if step["command"] else "  (do the work)"
+verify: `make test-input`
 
+### Task 2: Write the output
+What to change, in which files, and why.
+- [ ] A step
 
-class Surroundings(NamedTuple):
-    """What the driver knows about the place in which its agent works."""
-
-    loopx: str = "loopx"  # the word that calls loopx there
-    advice: str = ""
-    allowed: Sequence[str] | None = None  # the beginnings of the commands that it may run; None: any
-    instructions: str = ""
-    notes: Sequence[str] = ()
+verify: `make test-output`"""
 
 
 def for_turn(ctx: Context, packet: Mapping[str, Any], surroundings: Surroundings) -> str:
     """The prompt of a fresh agent whose turn is already open."""
-    with ctx.read() as tx:
-        turn = tx.state.turns.require(packet["turn"]["turn_instance_id"])
-        whole_text = None if turn.subject == PLAN else text_of(tx.state, turn.subject)
-        failed = goals.failed_check(tx.state) if turn.subject == PLAN else None
-    parts = ["You are doing one turn of a long task that loopx manages. Do only this, report it, and end."]
-    parts += [*_context(packet, whole_text), *surroundings.notes]
-    if failed:
-        parts.append(_fenced("The goal's check fails", f"$ {failed.command}\n{failed.output}"))
+    return writing.write(ctx, packet, surroundings, is_driven=True)
+
+
+def for_thread(ctx: Context, packet: Mapping[str, Any], loopx: str) -> str:
+    """Where the goal stands, for an agent that runs its own turns."""
+    return writing.write(ctx, packet, Surroundings(loopx))
+
+
+def for_draft(objective: str, file: str, surroundings: Surroundings) -> str:
+    """The prompt of `plan draft`. There is no goal yet, and nothing to report."""
+    parts: list[Part] = [DRAFT, Quote("The objective", objective, weight=8), Quote("The file to write", file)]
     if surroundings.instructions:
-        parts.append(_fenced("The owner's instructions", surroundings.instructions))
+        parts.append(Quote("The owner's instructions", surroundings.instructions, weight=4))
     if surroundings.allowed is not None:
         parts.append(
-            _fenced("Beside loopx, you may run commands that begin", "\n".join(surroundings.allowed))
+            Quote("You may run only commands that begin with one of these", "\n".join(surroundings.allowed))
         )
-    parts.append(f"`{surroundings.loopx} check` runs the owner's checks. {surroundings.advice}")
-    report = list(_steps(packet, "agent"))[-1].replace("loopx", surroundings.loopx, 1)
-    parts.append(f"Before you end, report with:\n{report}")
-    if packet["effective_action"] != "monitor_poll":
-        parts.append(OUTCOMES)
-    return "\n\n".join(parts) + "\n" + where(surroundings.loopx)
-
-
-def for_thread(packet: Mapping[str, Any], loopx: str) -> str:
-    """Where the goal stands, for an agent that runs its own turns."""
-    parts = [f"loopx, goal {packet['goal_id']}: {packet['decision']} ({packet['reason_code']})."]
-    parts += _context(packet, None)
-    if not packet["should_run"]:
-        parts.append(_fenced("Why", packet["reason"]))
-    if steps := list(_steps(packet, "agent", "host")):
-        parts += ["Next:\n" + "\n".join(steps), OUTCOMES]
-    return "\n\n".join(parts) + "\n" + where(loopx)
+    parts += [
+        Quote("The form of a plan", DRAFT_FORM, weight=4),
+        DRAFT_RULES,
+        f"Last, run `{surroundings.loopx} plan show FILE`, and mend the file until it reads as you meant.",
+        " ".join(filter(None, [*surroundings.notes, surroundings.advice])),
+    ]
+    return render(parts)

@@ -14,7 +14,14 @@ def _common(name: str, kind: type, help: str, *choices: str) -> Parameter:
     return Parameter(name, kind, help, choices, False if kind is bool else None)
 
 
-FORMAT = _common("format", type(None), "Default: text on a terminal, else json.", "json", "text")
+FORMAT = _common(
+    "format",
+    type(None),
+    "Default: text on a terminal, else json. brief: a packet as a prompt.",
+    "json",
+    "text",
+    "brief",
+)
 COMMON = [
     FORMAT,
     _common("state_dir", str, "Default: LOOPX_STATE_DIR, else the nearest .loopx."),
@@ -104,8 +111,12 @@ def _take(parameter: Parameter, attached: str | None, words: Iterator[str], valu
 def execute(ctx: Context | None, call: Call) -> Mapping[str, Any]:
     """Run a call with its common options, and those of `ctx` where it gives none."""
     arguments = dict(call.arguments)
-    FORMAT.convert(arguments.pop("format", None))
+    wants_brief = FORMAT.convert(arguments.pop("format", None)) == "brief"
     common = {option.name: arguments.pop(option.name) for option in COMMON if option.name in arguments}
     ctx = ctx.derive(**common) if ctx else Context(**common)
     result: Mapping[str, Any] = catalog.load(call.name)(ctx, **arguments)
+    if wants_brief:
+        from loopx.runtime.brief import writing
+
+        return writing.attach(ctx, result)
     return result

@@ -7,6 +7,8 @@ from typing import Any
 GROUPS = {
     "goal": "Create goals, set their budgets, and pause or close them.",
     "todo": "Plan the work.",
+    "plan": "Read a plan file, and follow it.",
+    "lesson": "Keep facts that every later turn is told.",
     "quota": "Ask whether to run, and look after the budget.",
     "task-lease": "Hold a todo without opening a turn.",
     "gate": "Ask the owner, and answer.",
@@ -40,6 +42,8 @@ COMMANDS = {
     ),
     **_group("todo", "commands.todo", "add", "list_", "show", "update", "complete", "cancel", "reopen"),
     **_group("todo", "commands.backlog", "import_"),
+    **_group("plan", "commands.plan", "show", "sync"),
+    **_group("lesson", "commands.lesson", "add", "list_", "remove"),
     **_group("quota", "commands.quota", "should_run", "status", "plan", "void", "cooldown"),
     **_group("quota", "commands.settlement", "spend"),
     **_group("", "commands.settlement", "settle", "refresh_state"),

@@ -1,29 +1,25 @@
-"""Putting the items of a plan or backlog file into a goal."""
+"""Reading a plan or backlog file, and adding its items to a goal that does not follow it."""
 
-import os
 from typing import TYPE_CHECKING
 
 from loopx.backlog import formats
-from loopx.backlog.items import Backlog, TodoItem
+from loopx.backlog.items import Backlog
+from loopx.backlog.report import NoTasks
 from loopx.control_plane.model import values
-from loopx.control_plane.model.records import Gate, Monitor, Todo
-from loopx.control_plane.transitions import goals, todos
-from loopx.errors import LoopxError
+from loopx.control_plane.transitions import goals
+from loopx.runtime.plans.merging import Merge
 from loopx.runtime.signature import options_in
 from loopx.runtime.todo_options import TodoOptions, field_name
 from loopx.runtime.transaction import Transaction
-from loopx.system import disk, secrets
 
 if TYPE_CHECKING:
     from loopx.runtime import results
 
+DOCUMENT = "document"  # the format of a file without tasks
+
 
 def read(path: str) -> Backlog:
-    with disk.typed_errors(path), open(path, "rb") as source:
-        data = source.read(values.MAX_IMPORT_BYTES + 1)
-    if len(data) > values.MAX_IMPORT_BYTES:
-        raise LoopxError("limit_exceeded", f"{path} is larger than 64 MiB", "Split it into several files.")
-    backlog = formats.read(data, os.path.basename(path))
+    backlog = formats.read_path(path)
     # Items pass the same checks as the arguments of `todo add`.
     checked = {field_name(name): one for name, one in options_in(TodoOptions).items() if name != "not_before"}
     for item in backlog.todos:
@@ -38,72 +34,37 @@ def read(path: str) -> Backlog:
         values.text(gate.question)
     for monitor in backlog.monitors:
         values.text(monitor.text)
+    if backlog.verify:
+        with values.about("the goal's check"):
+            values.system_text(backlog.verify)
     return backlog
 
 
-def import_backlog(tx: Transaction, backlog: Backlog, name: str) -> "results.Imported":
+def read_document(path: str) -> Backlog:
+    """As `read`, but a file without tasks is a plan with no todos, whose text a planning turn gets."""
+    try:
+        return read(path)
+    except NoTasks as found:
+        return Backlog(DOCUMENT, [], not_carried=[found.message], title=found.title, preamble=found.text)
+
+
+def import_backlog(tx: Transaction, backlog: Backlog, source: str) -> "results.Imported":
     goals.require_unclosed(tx.state)
-    added, differing = _add_todos(tx, backlog)
-    gates_added, monitors_added = _add_gates(tx, backlog), _add_monitors(tx, backlog)
-    if added or gates_added or monitors_added:
-        tx.state.touch(tx.now, plan=True)
+    merge = Merge(tx, backlog, source, "import")
+    merge.run(unproved=set())
     if tx.state.changes:
-        tx.commit("todo.imported", text=name, count=added)
-    notes = list(backlog.not_carried)
-    if differing:
-        notes.append(
-            f"{len(differing)} items differ from the todos imported before, which stay as they are: "
-            + ", ".join(differing[:5])
-        )
+        tx.commit("todo.imported", text=source, count=len(merge.added))
+    return result(tx, backlog, merge, merge.notes)
+
+
+def result(tx: Transaction, backlog: Backlog, merge: Merge | None, notes: list[str]) -> "results.Imported":
+    added = len(merge.added) if merge else 0
     return {
         **tx.result(),
         "format": backlog.format,
         "added": added,
-        "gates_added": gates_added,
-        "monitors_added": monitors_added,
+        "gates_added": merge.gates_added if merge else 0,
+        "monitors_added": merge.monitors_added if merge else 0,
         "already_there": len(backlog.todos) - added,
         "not_carried": notes,
     }
-
-
-def _draft(tx: Transaction, item: TodoItem) -> Todo:
-    todo = todos.draft(item.text, tx.now)._replace(**item._asdict())
-    if tx.actor.is_agent:  # only the owner's own words are kept unmasked
-        todo = todo._replace(text=secrets.mask(todo.text), verify=todo.verify and secrets.mask(todo.verify))
-    return todo
-
-
-def _add_todos(tx: Transaction, backlog: Backlog) -> tuple[int, list[str]]:
-    state = tx.state
-    known = {item.todo_id: state.todos.find(item.todo_id) for item in backlog.todos}
-    new = [_draft(tx, item) for item in backlog.todos if known[item.todo_id] is None]
-    new_ids, differing = {todo.todo_id for todo in new}, []
-    if new:
-        todos.insert(state, new, tx.now)
-    for item in backlog.todos:
-        if old := known[item.todo_id]:
-            if old.status == "open" and (children := [name for name in item.after if name in new_ids]):
-                todos.link(state, old._replace(after=[*old.after, *children]))
-            ticked_since = old.status == "open" and item.status != "open"
-            is_edited = (old.text, old.priority, old.verify) != (item.text, item.priority, item.verify)
-            if ticked_since or is_edited:
-                differing.append(item.todo_id)
-    todos.refuse_cycles(todos.dependency_graph(state))
-    return len(new), differing
-
-
-def _add_gates(tx: Transaction, backlog: Backlog) -> int:
-    state, added = tx.state, 0
-    for item in backlog.gates:
-        blocks = [name for name in item.blocks if name in state.todos]
-        if state.gates.find(item.gate_id) is None and (blocks or not item.blocks):
-            state.gates[item.gate_id] = Gate(*item, asked_at=tx.now)._replace(blocks=blocks)
-            added += 1
-    return added
-
-
-def _add_monitors(tx: Transaction, backlog: Backlog) -> int:
-    new = [item for item in backlog.monitors if tx.state.monitors.find(item.monitor_id) is None]
-    for item in new:
-        tx.state.monitors[item.monitor_id] = Monitor(**item._replace(due_at=item.due_at or tx.now)._asdict())
-    return len(new)

@@ -9,7 +9,8 @@ from loopx.runtime.signature import OWNERS_OWN, AtMost
 MOST_CAPABILITIES = 16
 _count = values.between(1, 10**9)
 
-TodoId = Annotated[str, "The todo's id.", values.identifier]
+TodoId = Annotated[str, "The todo's id, or enough of its start.", values.todo_reference]
+Unordered = Annotated[bool, "Do not let the plan's numbers make todos wait. The goal remembers this."]
 Capabilities = Annotated[
     Sequence[str],
     "A capability that the agent has in this call.",

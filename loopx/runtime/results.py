@@ -70,6 +70,7 @@ class GoalView(TypedDict):
     status: GoalStatus
     root: str
     plan: str | None
+    unordered: bool
     compute: float
     window_hours: float
     allowed_slots: int
@@ -115,7 +116,20 @@ class TodoCounts(TypedDict):
     cancelled: int
 
 
+class SectionView(TypedDict):
+    title: str
+    text: str
+
+
+class PlanView(TypedDict):
+    file: str
+    title: str
+    preamble: str
+    context: list[SectionView]
+
+
 class GoalShown(AboutGoal):
+    plans: list[PlanView]
     goal: GoalView
     used: Used
     todos: TodoCounts
@@ -142,6 +156,7 @@ class TodoView(TypedDict):
     owners_text: str | None  # if an agent has rewritten it
     after: list[str]
     cancelled_after: list[str]
+    is_optional: bool
     verify: str | None
     verify_by_agent: bool
     required_capabilities: list[str]
@@ -182,7 +197,16 @@ class TodoCompleted(TodoMoved):
     check: Check | None
 
 
+class SourceView(TypedDict):
+    file: str
+    line: int | None
+    headings: list[SectionView]
+    whole_text: str | None  # if the todo could not hold all of it
+
+
 class TodoShown(Ok):
+    source: SourceView | None
+    follows: str | None  # an open todo that the plan's order puts first
     todo_id: str
     todo: TodoView
     lease: LeaseView | None
@@ -198,6 +222,8 @@ class TodoRow(TypedDict):
     after: list[str]
     claimed_by: str | None
     held_by: str | None
+    follows: str | None
+    is_optional: bool
     depth: NotRequired[int]
 
 
@@ -212,6 +238,69 @@ class Imported(Changed):
     monitors_added: int
     already_there: int
     not_carried: list[str]
+
+
+class PlanRow(TypedDict):
+    todo_id: str
+    title: str
+    status: TodoStatus
+    priority: str
+    line: int
+    headings: list[str]
+    steps: int
+    after: list[str]
+    follows: list[str]  # the items just before it in the numbered order
+    verify: str | None
+    is_optional: bool
+
+
+class PlanShown(Page):
+    format: str
+    title: str
+    verify: str | None
+    todos: list[PlanRow]
+    open: int
+    rounds: int
+    widest: int
+    preamble: str
+    context: list[SectionView]
+    gates: list[str]
+    not_carried: list[str]
+
+
+class PlanSynced(Changed):
+    plan: str
+    added: list[str]
+    removed: list[str]
+    ticked: list[str]
+    restored: list[str]
+    changed: list[str]
+    edits: list[str]
+    held: list[str]
+    gate_id: str | None
+    not_carried: list[str]
+
+
+class LessonView(TypedDict):
+    lesson_id: str
+    text: str
+    added_at: str
+    added_by: Author
+
+
+class LessonAdded(Changed):
+    lesson_id: str
+    added: bool
+
+
+class Lessons(Ok):
+    lessons: list[LessonView]
+    total: int
+
+
+class LessonRemoved(Changed):
+    lesson_id: str
+    removed: bool
 
 
 class LeaseSettled(Receipted):

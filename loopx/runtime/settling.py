@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from loopx.control_plane.effect_program import STEP_ORDER, EffectStep, SettlementFailure, SettlementResult
 from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import PLAN, Turn
+from loopx.control_plane.model.values import fingerprint
 from loopx.control_plane.model.vocabulary import StepKind
 from loopx.control_plane.packet.steps import WORK, next_effect
 from loopx.control_plane.transitions import turns
@@ -13,6 +14,7 @@ from loopx.control_plane.transitions.turns import Usage
 from loopx.errors import LoopxError
 from loopx.runtime.context import Context
 from loopx.runtime.effects import Effects
+from loopx.runtime.plans.owed_ticks import tick_plan
 from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -53,8 +55,22 @@ def carry_out(
         result = result.bind(plan.step(step.kind, steps[step.kind]))
     if not (result.failure and result.failure.code in STORE_FAILURES):
         effects.record_usage()
+        tick_plan(ctx)
     with ctx.read() as tx:
         return _result(tx, plan.with_all_receipts(result), effects)
+
+
+def next_turn_id(turn_id: str) -> str:
+    return f"turn-{fingerprint(turn_id)[:12]}"
+
+
+def repeated_turn(ctx: Context, report: Report) -> str | None:
+    """The settled turn, if this looks like its `--begin-next` again. It must not settle the turn it began."""
+    with ctx.read() as tx:
+        last, turn = tx.state.agent(tx.agent_id).last_turn, tx.state.turn_of(tx.agent_id)
+        if not (last and turn and turn.turn_instance_id == next_turn_id(last)):
+            return None
+        return last if tx.state.turns.require(last).report == report.fingerprint else None
 
 
 def _named_turn(tx: Transaction, name: str | None) -> Turn:
@@ -81,6 +97,9 @@ def _named_turn(tx: Transaction, name: str | None) -> Turn:
 
 
 def _result(tx: Transaction, result: SettlementResult[Any], effects: Effects | None) -> "Settlement":
+    if result.failure and effects and effects.check:  # its output is in `check`, and once is enough
+        reason = result.failure.reason.removesuffix(f"\n{effects.check['output']}".rstrip())
+        result = result._replace(failure=result.failure._replace(reason=reason))
     turn, receipted = effects.turn if effects else None, result.as_json()
     settlement: Settlement = {
         "ok": receipted["ok"],

@@ -27,7 +27,7 @@ _PLURALS = {
 
 
 class TodoOptions(TypedDict, total=False):
-    after: Annotated[Sequence[str], "A todo that must be done first.", values.identifier]
+    after: Annotated[Sequence[str], "A todo that must be done first.", values.todo_reference]
     verify: Annotated[
         str | None, "A shell command that must pass for it to be done.", values.system_text, OWNERS_OWN
     ]

@@ -1,9 +1,9 @@
 """Records as JSON for people and programs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from loopx.control_plane.model.records import Gate, Goal, Lease, Message, Monitor, Todo
+from loopx.control_plane.model.records import Gate, Goal, Lease, Lesson, Message, Monitor, Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut, iso, optional_iso
 from loopx.control_plane.transitions import quota
@@ -28,6 +28,7 @@ def goal(one: Goal, root: str) -> "results.GoalView":
         "status": one.status,
         "root": root,
         "plan": one.plan or None,
+        "unordered": one.unordered,
         "compute": one.compute,
         "window_hours": one.window_hours,
         "allowed_slots": quota.allowed_slots(one),
@@ -62,6 +63,7 @@ def todo(one: Todo) -> "results.TodoView":
         "owners_text": one.owner_terms.get("text"),
         "after": list(one.after),
         "cancelled_after": list(one.cancelled_after),
+        "is_optional": one.is_optional,
         "verify": one.verify,
         "verify_by_agent": one.verify_by_agent,
         "required_capabilities": list(one.required_capabilities),
@@ -73,6 +75,39 @@ def todo(one: Todo) -> "results.TodoView":
         "not_before": optional_iso(one.not_before),
         "closed_at": optional_iso(one.closed_at),
         "evidence": one.evidence,
+    }
+
+
+def _sections(sections: Iterable[Sequence[str]]) -> "list[results.SectionView]":
+    return [{"title": title, "text": text} for title, text in sections]
+
+
+def plans(state: State) -> "list[results.PlanView]":
+    return [
+        {"file": name, "title": one.title, "preamble": one.preamble, "context": _sections(one.context)}
+        for name, one in state.plan_documents.items()
+    ]
+
+
+def source(state: State, todo_id: str) -> "results.SourceView | None":
+    """Where in which plan a todo stands."""
+    if (found := state.plan_item(todo_id)) is None:
+        return None
+    name, item = found
+    return {
+        "file": f"{name}/{item.file}" if item.file else name,
+        "line": item.line if item.line and not item.removed_at else None,
+        "headings": _sections(state.plan_documents[name].sections[index] for index in item.sections),
+        "whole_text": item.long_text or None,
+    }
+
+
+def lesson(one: Lesson) -> "results.LessonView":
+    return {
+        "lesson_id": one.lesson_id,
+        "text": one.text,
+        "added_at": iso(one.added_at),
+        "added_by": one.added_by,
     }
 
 

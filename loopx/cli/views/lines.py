@@ -6,6 +6,7 @@ from loopx.control_plane.model.outcomes import OUTCOMES
 from loopx.control_plane.model.values import inert
 
 Part = str | tuple[str, str]  # text, or text and its style
+BOXES = {"open": "[ ]", "done": "[x]", "cancelled": "[-]"}
 TONES = {"good": "green", "waiting": "yellow", "bad": "red", "neutral": ""}
 STYLES: dict[str, str] = {
     **{str(outcome): TONES[row.tone] for outcome, row in OUTCOMES.items()},

@@ -6,7 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from loopx.cli.views.lines import command, field, flat, line, one_line, word
+from loopx.cli.views import plan_screen
+from loopx.cli.views.lines import BOXES, command, field, flat, line, one_line, word
 from loopx.cli.views.status_screen import screen
 from loopx.control_plane.model.values import cut
 
@@ -20,7 +21,8 @@ def lines(name: str, result: Result, width: int) -> list[Text]:
     if set(result) != {"ok", "error"}:
         shown += (_settlement if "spent_slots" in result else LAYOUTS.get(name, _fields))(result, width)
     if error := result.get("error"):
-        message = error["message"].replace("\n", "\n  | ")
+        output = "" if result.get("check", {}).get("passed", True) else result["check"]["output"]
+        message = f"{error['message']}\n{output}".rstrip().replace("\n", "\n  | ")
         shown += [
             line(("error: ", "bold red"), message, (f" [{error['code']}]", "dim")),
             field("hint", error["hint"]),
@@ -114,18 +116,22 @@ def _settlement(result: Result, width: int) -> Lines:
         "goal": result["goal_status"] if result["goal_status"] != "active" else None,
     }
     yield from (field(name, _scalar(value)) for name, value in shown.items() if value)
+    if "packet" in result:
+        yield from _packet(result["packet"], width)
 
 
 def _todos(result: Result, width: int) -> Lines:
     todos = result["todos"]
     id_width = max((len(todo["todo_id"]) for todo in todos), default=0)
     for todo in todos:
-        box = {"open": "[ ]", "done": "[x]", "cancelled": "[-]"}[todo["status"]]
+        box = BOXES[todo["status"]]
         depth, holder = todo.get("depth", 0), todo["held_by"] or todo["claimed_by"]
         branch = "  " * min(depth - 1, 10) + "└ " if depth else ""
         notes = f"  @{holder}" if holder else ""
-        if todo["after"]:
-            notes += f"  after {', '.join(todo['after'])}"
+        if waits_for := dict.fromkeys(filter(None, [*todo["after"], todo["follows"]])):
+            notes += f"  after {', '.join(waits_for)}"
+        if todo["is_optional"]:
+            notes += "  optional"
         label = (f"{todo['todo_id']:<{id_width}} ", "bold")
         yield one_line(
             width, f"{box} ", (f"{todo['priority']} ", "dim"), label, branch, todo["text"], (notes, "dim")
@@ -210,6 +216,7 @@ LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
     "status": screen,
     "quota should-run": _packet,
     "todo list": _todos,
+    "plan show": plan_screen.screen,
     "history": _history,
     "evidence": _evidence,
     "notify": _notices,

@@ -82,7 +82,7 @@ def hold(state: State, edits: Sequence[PlanEdit], earlier: Gate | None, now: flo
     """Make these the edits that wait, under one gate. Other edits get another gate than `earlier`."""
     state.held_edits.clear()
     state.held_edits.update({edit.subject: edit for edit in edits})
-    name = f"plan-{fingerprint(*((edit.subject, edit.fields) for edit in edits))[:8]}"
+    name = f"plan-{fingerprint(*map(_essence, edits))[:8]}"
     if earlier and earlier.gate_id != name:
         state.gates.archive(earlier.gate_id, earlier._replace(decision="withdrawn"))
     if not edits:
@@ -102,6 +102,13 @@ def hold(state: State, edits: Sequence[PlanEdit], earlier: Gate | None, now: flo
     gate = state.gates[name] = Gate(name, question, blocks, cause="plan_edit", asked_at=asked_at)
     state.touch(now)
     return gate
+
+
+def _essence(edit: PlanEdit) -> object:
+    """A series is named after its heading, and a new name for it is no new question."""
+    if edit.subject == ORDER:
+        return [(name, list(places.values())) for name, places in edit.fields.items()]
+    return edit.subject, edit.fields
 
 
 def decide(state: State, now: float, *, is_approved: bool) -> None:

@@ -4,11 +4,14 @@ import os
 from collections.abc import Mapping
 
 from loopx.backlog.items import Backlog
+from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Goal
 from loopx.errors import LoopxError
 from loopx.runtime import creating, projects
 from loopx.runtime.context import Context
+from loopx.runtime.plans import files, recognising
 from loopx.store import discovery
+from loopx.system import secrets
 
 LEAST_TURNS, TURNS_PER_TODO = 200, 3
 
@@ -51,7 +54,7 @@ def with_plan(ctx: Context, path: str, backlog: Backlog) -> Context | None:
     ours = [goal for goal in goals if projects.belongs_here(ctx, goal)]
     unlinked = [goal for goal in ours if not goal.plan]
     fitting = [goal for goal in ours if _is_linked(ctx, goal, path)]
-    fitting = fitting or [goal for goal in unlinked if _has_imported(ctx, goal, backlog)]
+    fitting = fitting or [goal for goal in unlinked if _has_imported(ctx, goal, path, backlog)]
     still_open = [goal for goal in ours if goal.status != "closed"]
     if (
         not fitting
@@ -73,22 +76,17 @@ def with_objective(ctx: Context, objective: str) -> Context | None:
     return ctx.derive(goal_id=ctx.choose(fitting)) if fitting else None
 
 
-def create(ctx: Context, path: str | None, terms: Mapping[str, object], todos: int) -> Context:
-    objective = str(terms.get("objective") or f"Finish {os.path.basename(path or '')}")
+def create(ctx: Context, path: str | None, terms: Mapping[str, object], plan: Backlog | None) -> Context:
+    title, todos = (values.cut(secrets.mask(plan.title), 500), len(plan.todos)) if plan else ("", 0)
+    objective = str(terms.get("objective") or title or f"Finish {os.path.basename(path or '')}")
     name, taken, number = ctx.named_goal or creating.name_for(objective), creating.existing_goals(ctx), 1
     while name in taken:
         number += 1
         name = f"{creating.name_for(objective)}-{number}"
     ctx = ctx.derive(goal_id=name)
     fields = {**terms, "objective": objective, "max_turns": max(LEAST_TURNS, TURNS_PER_TODO * todos)}
-    creating.create_goal(ctx, {**fields, "plan": link(projects.here(ctx), path) if path else ""})
+    creating.create_goal(ctx, {**fields, "plan": files.name_of(projects.here(ctx), path) if path else ""})
     return ctx
-
-
-def link(root: str, path: str) -> str:
-    """How a goal names its plan: the same in every worktree and clone of the project."""
-    root, path = (os.path.realpath(discovery.in_main_worktree(place)) for place in (root, path))
-    return os.path.relpath(path, root).replace(os.sep, "/") if discovery.is_within(path, root) else path
 
 
 def _goals(ctx: Context) -> list[Goal]:
@@ -96,14 +94,12 @@ def _goals(ctx: Context) -> list[Goal]:
 
 
 def _is_linked(ctx: Context, goal: Goal, path: str) -> bool:
-    return goal.plan == link(ctx.project_root(goal), path)
+    return goal.plan == files.name_of(ctx.project_root(goal), path)
 
 
-def _has_imported(ctx: Context, goal: Goal, backlog: Backlog) -> bool:
+def _has_imported(ctx: Context, goal: Goal, path: str, backlog: Backlog) -> bool:
     with ctx.for_goal(goal.goal_id).read() as tx:
-        found = (tx.state.todos.find(item.todo_id) for item in backlog.todos[:20])
-        texts = {item.text for item in backlog.todos[:20]}
-        return any(todo.text in texts for todo in found if todo)
+        return recognising.is_known(tx, backlog, files.name_of(ctx.project_root(goal), path))
 
 
 def _can_take_a_plan(ctx: Context, goal: Goal) -> bool:

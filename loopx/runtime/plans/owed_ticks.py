@@ -1,0 +1,14 @@
+"""Ticking the plan straight after a command. It is apart so that a goal with no plan imports nothing more."""
+
+from loopx.runtime.context import Context
+
+
+def tick_plan(ctx: Context) -> None:
+    if ctx.dry_run or ctx.driven_turn or ctx.via == "driver":  # a run ticks between its turns
+        return
+    with ctx.read() as tx:
+        is_owed = bool(tx.state.owed_ticks)
+    if is_owed:
+        from loopx.runtime.plans import ticking
+
+        ticking.pay_now(ctx)
