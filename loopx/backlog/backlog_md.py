@@ -3,29 +3,34 @@
 import re
 from collections.abc import Mapping
 
+import yaml
+
 from loopx.backlog import markdown
 from loopx.backlog.graph import Node, link
 from loopx.backlog.items import Backlog, Detail, LineMark, Status, TodoItem
-from loopx.backlog.report import Report
+from loopx.backlog.report import Report, invalid
 from loopx.control_plane.model import values
 
 _PRIORITIES = {"high": "P1", "medium": "P2", "low": "P3"}
 _CLOSED: dict[str, Status] = {"done": "done", "won't do": "cancelled", "cancelled": "cancelled"}
 _RUNNABLE = ("to do", "todo", "in progress")
-_FIELD = re.compile(r"(?m)^(\w+):(.*(?:\n[ \t-].*)*)")
+_NUMBER = r"(?:[A-Za-z]+-)?([0-9]{1,9}(?:\.[0-9]{1,9})*)"
+_SIGNS = (rf"(?m)^id: +[\"']?{_NUMBER}[\"']?(?!\S)", "(?m)^title:", "(?m)^status:")
+# Backlog.md accepts `assignee: @sam`, where YAML wants quotes.
+_PEOPLE = re.compile(r"(?m)^(?:assignee|reporter):.*(?:\n[ \t-].*)*")
 _STATUS = re.compile(r"(status:[ \t]*+[\"']?)(.*[^\s\"'])(.*)")
 _MARKER = re.compile(r"(?m)^<!-- [A-Z_:]+ -->\n?")
 
 
 def is_task(text: str) -> bool:
-    fields = _fields(text)
-    return {"title", "status"} <= fields.keys() and bool(_number(_scalar(fields.get("id", ""))))
+    """Told without parsing, so that a task with broken YAML is refused and does not pass for a plan."""
+    return all(re.search(sign, _front_matter(text)) for sign in _SIGNS)
 
 
 def read(files: Mapping[str, str], report: Report) -> Backlog:
     """`files` maps a name to its text, for each of which `is_task` holds."""
-    fields = {name: _fields(text) for name, text in files.items()}
-    ids = {name: _scalar(fields[name]["id"]) for name in files}
+    fields = {name: _fields(name, text) for name, text in files.items()}
+    ids = {name: fields[name]["id"] for name in files}
     # Links ignore case, and outlive a change of the project's prefix.
     known = {_number(source): source for source in ids.values()} | {one.lower(): one for one in ids.values()}
     names = sorted(files, key=lambda name: [int(part) for part in _number(ids[name]).split(".")])
@@ -46,16 +51,16 @@ def _task(name: str, text: str, fields: dict[str, str], known: dict[str, str], r
 
     markdown.parse(text)  # refuses a half-saved file
     body = _MARKER.sub("", text[len(_front_matter(text)) :]).strip()
-    status = _scalar(fields["status"]).lower()
+    status = fields["status"].lower()
     todo = TodoItem(
-        report.name(_scalar(fields["id"])),
-        f"{_scalar(fields['title']) or name}\n\n{body}".strip(),
+        report.name(fields["id"]),
+        f"{fields['title'] or name}\n\n{body}".strip(),
         _CLOSED.get(status, "open"),
-        _PRIORITIES.get(_scalar(fields.get("priority", "")).lower(), "P2"),
+        _PRIORITIES.get(fields.get("priority", "").lower(), "P2"),
         links("dependencies"),
     )
     used = ("id", "title", "status", "priority", "dependencies", "parent_task_id")
-    report.unused((key for key in fields if key not in used and fields[key].strip(" []")), todo.todo_id)
+    report.unused((key for key in fields if key not in used and fields[key]), todo.todo_id)
     marks = [
         LineMark(number, found[1], found[3], "Done", "To Do")
         for number, line in enumerate(_front_matter(text).split("\n"), 1)
@@ -72,20 +77,25 @@ def _front_matter(text: str) -> str:
     return front[0] if front else ""
 
 
-def _fields(text: str) -> dict[str, str]:
-    """The few flat fields that Backlog.md writes. Its files are not always valid YAML: `assignee: @sam`."""
-    return dict(_FIELD.findall(_front_matter(text).rpartition("\n")[0]))
+def _fields(name: str, text: str) -> dict[str, str]:
+    """Each field on one line. The base loader keeps every value as text, so the id 2.10 is not 2.1."""
+    source = _PEOPLE.sub(lambda found: found[0].replace("@", ""), _front_matter(text).rpartition("\n")[0])
+    try:
+        fields = yaml.load(source, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise invalid(f"the front matter of {name} is not valid YAML: {_flat(str(error))}") from None
+    if not (
+        isinstance(fields, dict) and {"title", "status"} <= set(fields) and _number(_flat(fields.get("id")))
+    ):
+        raise invalid(f"the front matter of {name} needs an id, a title and a status")
+    return {key: _flat(value) for key, value in fields.items()}
 
 
-def _scalar(value: str) -> str:
-    text = " ".join(re.sub(r"^ *[>|][-+]?\n", "", value).split())
-    if len(text) > 1 and text[0] == text[-1] == "'":
-        return text[1:-1].replace("''", "'")
-    if len(text) > 1 and text[0] == text[-1] == '"':
-        return re.sub(r'\\(["\\])', r"\1", text[1:-1])
-    return text
+def _flat(value: object) -> str:
+    parts = value if isinstance(value, list) else [value]
+    return " ".join(word for part in parts if isinstance(part, str) for word in part.split())
 
 
 def _number(source: str) -> str:
-    found = re.fullmatch(r"(?:[A-Za-z]+-)?([0-9]{1,9}(?:\.[0-9]{1,9})*)", source)
+    found = re.fullmatch(_NUMBER, source)
     return found[1] if found else ""

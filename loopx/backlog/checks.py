@@ -11,7 +11,7 @@ from loopx.backlog.report import Report
 # The command opens the line, or follows a short name and a colon.
 _COMMAND = re.compile(r"(?:[^`:：]{1,40}[:：][* ]*)?(`{1,3})(?!`)([^`]+)\1(?P<remark>[^`]*)")
 _NAME = re.compile(r"(?!\./)[^\s./_(]*+[./_(]\S*")  # of a file or a function
-_ADOPTED = "Commands read as the goal's check, though they may be examples"
+_ENDLESS = re.compile(r"[-:]watch(?![\w-]*=false)\b|\b(?:run|p?npm|yarn|make) (?:dev|start|serve)(?!\S)")
 _SHELLS = ("", "sh", "bash", "zsh", "shell", "console")
 
 
@@ -30,21 +30,20 @@ def goal_check(headings: Iterable[Heading], report: Report) -> str | None:
     for heading in headings:
         if not heading.roles & {"commands", "tests"}:
             continue
-        found, others = _commands(heading, allow_remarks="commands" in heading.roles)
-        is_part = heading.parent is not None and bool(heading.parent.roles)  # of a test plan, for example
-        if "commands" in heading.roles:
+        is_named, where = "commands" in heading.roles, f"line {heading.line}"
+        found, others = _commands(heading, allow_remarks=is_named)
+        is_part = heading.parent is not None and bool(heading.parent.roles - {"work", "commands"})
+        if any(map(_ENDLESS.search, found)):
+            report.add("Commands not run, since one of them watches or serves and never ends", where)
+        elif is_named and not is_part:
             commands += found
             for line in others:
                 report.add("Text among the validation commands that is not run", f"line {line}")
-            if found and is_part:
-                report.add(_ADOPTED, f"line {heading.line}")
         elif found and not (others or is_part or any(map(_NAME.fullmatch, found))):
             commands += found
-            report.add(_ADOPTED, f"line {heading.line}")
+            report.add("Commands read as the goal's check, though they may be examples", where)
         elif found:
-            report.add(
-                'Commands not run, since they are not under "Validation Commands"', f"line {heading.line}"
-            )
+            report.add('Commands not run, since they are not in a section "Validation Commands"', where)
     return combine(dict.fromkeys(commands))
 
 

@@ -12,17 +12,17 @@ _LOOKS_TICKABLE = re.compile(r"(?:\s*\|.*|.*(?<!\\)[-*+]\s|[\s>*+#•\u2013\d.)-
 
 def report_rest(outline: Outline, tasks: set[Heading], items: set[Entry], report: Report) -> None:
     with_todos = with_ancestors([*tasks, *(entry.heading for entry in items)])
-    # Phases without checkboxes may only sum up another series, such as "Feature 1" to "Feature 8".
-    may_be_summary = not items and all(task.label and task.label.kind == "phase" for task in tasks)
+    has_ids = bool(tasks) or any(entry.label and entry.label.is_id for entry in items)
     lists = {entry.list_lines for entry in items}
     groups = {one for entry in items for one in entry.lineage()}
     for heading in outline.headings:
         if not tasks.isdisjoint(heading.lineage()):
             continue
         is_passed_over = bool(with_todos) and heading not in with_todos
-        if is_passed_over and heading.label and (heading.label.kind != "other" or may_be_summary):
+        if is_passed_over and heading.label and (heading.label.kind != "other" or not items):
             report.add("Numbered headings that give no todo", f"line {heading.line}")
-        is_missed = is_passed_over and "work" in heading.roles and not heading.roles & words.BACKGROUND
+        roles = words.roles(heading.text) if has_ids else heading.roles
+        is_missed = is_passed_over and "work" in roles and not heading.roles & words.BACKGROUND
         for entry in (entry for entry in heading.entries if entry not in groups):
             if entry.tick is not None:
                 kind = (
@@ -42,6 +42,6 @@ def _report_markup(outline: Outline, tasks: Iterable[Heading], report: Report) -
             kind = "Checkboxes in code or HTML, or with a wrong bullet or indent, not todos"
             report.add(kind, f"line {number}")
     for block in (block for heading in outline.headings for block in heading.blocks):
-        if block.type == "fence" and re.search(rf"(?m)^{block.markup}\w", block.content):
+        if block.type == "fence" and len(re.findall(rf"(?m)^ *{block.markup}", block.content)) % 2:
             kind = "Code fences that an inner one ends early (give the outer one more backticks)"
             report.add(kind, f"line {markdown.span(block).start}")

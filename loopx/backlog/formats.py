@@ -112,7 +112,7 @@ def _markdown(text: str, name: str) -> Backlog:
     named = name.endswith("ACTIVE_GOAL_STATE.md") or re.search(r"(?m)^# Active Goal State$", text)
     if (marked or named) and "<!-- loopx todo_id=" not in text:
         return original.read(text)
-    return backlog_md.read({name: text}, Report()) if backlog_md.is_task(text) else plan.read(text)
+    return backlog_md.read({name: text}, Report()) if backlog_md.is_task(text) else plan.read(text, name)
 
 
 def _json(text: str) -> Backlog:

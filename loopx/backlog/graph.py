@@ -8,6 +8,7 @@ from loopx.backlog.report import Report, invalid
 from loopx.control_plane.model import values
 
 _MAX_ANCESTORS = 32
+_MAX_INHERITED = 1_000_000  # each child gets its own copy of what its parents wait for
 # Why one todo waits for another. In a cycle, the earlier kinds give way first.
 _PAST, _INHERITED, _CHILD, _FORWARD, _BACKWARD = range(5)
 _Edges = dict[str, dict[str, int]]
@@ -29,8 +30,11 @@ def link(format: str, items: Sequence[Node], report: Report) -> Backlog:
         if (first := nodes.setdefault(node.todo.todo_id, node)) is not node:
             raise invalid(f"{first.where} and {node.where} both have the id {node.todo.todo_id}")
     above = {key: _ancestors(key, nodes) for key in nodes}
-    edges = _edges(nodes, above, report)
     still_open = {key for key, node in nodes.items() if node.todo.status == "open"}
+    if sum(len(nodes[up].todo.after) for key in still_open for up in above[key]) > _MAX_INHERITED:
+        message = f"the subtasks inherit more than {_MAX_INHERITED:,} dependencies from their parents"
+        raise invalid(message, "Put a large parent's dependencies on one new task, and depend on that.")
+    edges = _edges(nodes, above, report)
     asked: dict[str, list[str]] = {key: [] for key in nodes if key in still_open and nodes[key].is_gate}
     held: dict[str, list[str]] = {key: [] for key in nodes if key in still_open and nodes[key].hold}
     for key in asked:

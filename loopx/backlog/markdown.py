@@ -3,7 +3,7 @@
 import re
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, blockquote
+from markdown_it.rules_block import StateBlock, blockquote, fence
 from markdown_it.token import Token
 
 from loopx.backlog.report import invalid
@@ -24,8 +24,10 @@ def parse(text: str) -> list[Token]:
         raise _unclosed("front matter", 1)
     # Pasted lists often have no-break spaces around the bullet, where Markdown wants plain ones.
     text = re.sub(r"(?m)^[ \t\xa0>]*+(?:[-*+]|[0-9]+[.)])[ \xa0]", lambda m: m[0].replace("\xa0", " "), text)
+    text = re.sub(r"(?m)^([ \t]*+)[•・●](?![ \t]*\[)", r"\1- ", text)
     parser = MarkdownIt("commonmark", {"maxNesting": 2 * _MAX_DEPTH + 2})
     parser.block.ruler.at("blockquote", _quote, {"alt": ["paragraph", "blockquote", "list"]})
+    parser.block.ruler.at("fence", _fence, {"alt": ["paragraph", "blockquote", "list"]})
     # Without these rules an indented list is still a list, and `- [x]: y` is no link definition.
     tokens = parser.disable(["code", "reference", "inline", "text_join"]).parse(text.rstrip() + "\n")
     _refuse_broken(tokens, lines, last_line=text.rstrip().count("\n") + 1)
@@ -44,6 +46,26 @@ def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     while not silent and line < end and state.src.startswith(">", state.bMarks[line] + state.tShift[line]):
         line += 1
     return blockquote(state, start, min(line + 1, end), silent)
+
+
+def _fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """The library's rule, except that a fence which names a language opens an inner block, as authors mean."""
+    is_fence = fence(state, start, end, silent)
+    if silent or not is_fence or state.env.get("is_unbalanced"):
+        return is_fence
+    token, depth = state.tokens[-1], 1
+    for line in range(start + 1, end):
+        text = state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]].strip()
+        if text and state.sCount[line] < state.blkIndent:
+            break
+        if text.startswith(token.markup):
+            depth += 1 if text.strip(token.markup) else -1
+        if depth == 0:
+            state.line, token.map = line + 1, [start, line + 1]
+            token.content = state.getLines(start + 1, line, state.sCount[start], True)
+            return True
+    state.env["is_unbalanced"] = True  # so that no later fence searches the rest of the file again
+    return True
 
 
 def _refuse_broken(tokens: list[Token], lines: list[str], last_line: int) -> None:

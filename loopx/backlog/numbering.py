@@ -25,8 +25,11 @@ class _Series:
     is_in_parallel_run: bool = False
 
 
-def mark_headings(outline: Outline) -> None:
-    """Give each heading its label, roles and place."""
+def mark_headings(outline: Outline, name: str) -> None:
+    """Give each heading its label, roles and place. A file called "TODO" is all under that heading."""
+    title = outline.title or outline.headings[0]
+    if words.TODO_LIST.search(name.replace("_", " ")) or words.TODO_LIST.search(title.text):
+        outline.headings[0].roles = title.roles = frozenset({"work"})
     headings = [heading for heading in outline.headings[1:] if heading is not outline.title]
     found = {heading: label for heading in headings if (label := labels.parse(heading.text))}
     # An unknown word numbers a series only if it comes again, with another number.
@@ -42,6 +45,8 @@ def mark_headings(outline: Outline) -> None:
             heading.roles = words.roles(heading.text, is_numbered=True)
         else:
             heading.roles = words.roles(own.rest if own else heading.text)
+        if words.SAYS_DONE.search(heading.text) and (own or not heading.text.startswith("✅")):
+            heading.roles |= {"done"}
         inherited = heading.parent.roles if heading.parent else frozenset()
         if own and own.kind == "task":  # it is one even where it slipped under "Success criteria"
             inherited &= {"later", "optional", "done"}

@@ -37,6 +37,7 @@ class Heading:
     roles: frozenset[words.Role] = frozenset()  # its own, and those of the headings above
     blocks: list[Token] = field(default_factory=list)  # those outside lists and subheadings
     entries: list["Entry"] = field(default_factory=list)
+    children: list["Heading"] = field(default_factory=list)
 
     def lineage(self) -> Iterator["Heading"]:
         """This heading, then those above it, up to the file itself."""
@@ -166,7 +167,10 @@ def _heading(text: str, level: int, lines: range, previous: Heading, end: int) -
     while parent.parent and parent.level >= level:
         parent.end = lines.start
         parent = parent.parent
-    return Heading(lines.start, level, " ".join(text[:1000].split()), parent, lines.stop, end)
+    parent.children.append(
+        Heading(lines.start, level, " ".join(text[:1000].split()), parent, lines.stop, end)
+    )
+    return parent.children[-1]
 
 
 def _describe(entry: Entry, checks: bool) -> None:

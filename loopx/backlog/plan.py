@@ -37,10 +37,10 @@ class _Content(NamedTuple):
     headings: list[Heading]  # a task's own, and its subheadings
 
 
-def read(text: str) -> Backlog:
+def read(text: str, name: str) -> Backlog:
     report = Report()
     document = outline.read(text, checks=True)
-    chosen = units.choose(document, report)
+    chosen = units.choose(document, name, report)
     title = document.title.text if document.title else ""
     if not chosen:
         raise NoTasks(

@@ -64,7 +64,7 @@ class Progress:
             return State("done" if all(step.status == "done" for step in live) else "open", marks, hold)
         if steps:
             return State("cancelled")
-        is_done = "done" in task.roles or words.SAYS_DONE.search(task.text) or words.STATUS_DONE.search(body)
+        is_done = "done" in task.roles or words.STATUS_DONE.search(body)
         return State(self._said(is_done, f"line {task.line}"))
 
     def _said(self, is_done: object, where: str) -> Status:

@@ -4,19 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from textwrap import indent
 
-from loopx.backlog import doubts, numbering, words
+from loopx.backlog import doubts, freeform, numbering, words
 from loopx.backlog.numbering import Unit
 from loopx.backlog.outline import Entry, Heading, Outline, with_ancestors
 from loopx.backlog.report import Report
-from loopx.backlog.words import BACKGROUND, CONTEXT, NOT_WORK
-
-_MAX_LISTS = 3  # more of them, under headings that do not say "tasks", may be a design
-_MAX_PROSE_LINES = 3  # in a file that is "only a list"
+from loopx.backlog.words import BACKGROUND, NOT_WORK
 
 
-def choose(outline: Outline, report: Report) -> list[Unit]:
+def choose(outline: Outline, name: str, report: Report) -> list[Unit]:
     """The todos, in the order of the file. There are none if the document has no clear tasks."""
-    numbering.mark_headings(outline)
+    numbering.mark_headings(outline, name)
     numbering.label_entries(outline.entries)
     boxes = [entry for entry in outline.entries if entry.tick is not None and entry.text]
     if any(entry.export_comment for entry in outline.entries):
@@ -24,15 +21,11 @@ def choose(outline: Outline, report: Report) -> list[Unit]:
     work = _work(boxes)
     tasks = _tasks(outline, work, report)
     items = _items(work, tasks)
-    # Where only the tests have checkboxes, the work may still stand in a numbered series.
-    if not tasks and all("tests" in entry.heading.roles for entry in items):
-        tasks = _numbered_sections(outline, report)
-        if tasks:
-            items = []
-        elif boxes:
-            items = [entry for entry in _announced_items(outline) if entry.number] or items
-        else:
-            items = _plain_items(outline, report)
+    # Where only the tests have checkboxes, the work stands somewhere else.
+    if all("tests" in entry.heading.roles for entry in items):
+        if found := freeform.choose(outline, tasks, bool(boxes), report):
+            tasks = [unit for unit in found if isinstance(unit, Heading)]
+            items = [unit for unit in found if isinstance(unit, Entry)]
     _absorb_notes(outline.entries, set(items))
     numbering.place_entries(items)
     doubts.report_rest(outline, set(tasks), set(items), report)
@@ -131,61 +124,6 @@ def _items(work: list[Entry], tasks: list[Heading]) -> list[Entry]:
     return [
         entry for entry in free if entry.heading in kept or not phases.isdisjoint(entry.heading.lineage())
     ]
-
-
-def _numbered_sections(outline: Outline, report: Report) -> list[Heading]:
-    """Numbered headings with no telling word: under a heading such as "Steps", or as the whole file."""
-    groups: dict[Heading, list[Heading]] = {}
-    for heading in outline.headings:
-        if heading.label and heading.parent and not heading.parent.roles & BACKGROUND:
-            groups.setdefault(heading.parent, []).append(heading)
-    tasks: dict[Heading, None] = {}
-    for parent, members in groups.items():
-        is_design = any("context" in member.roles for member in members)  # it has an overview, or risks
-        if len(members) < 2 or is_design or not tasks.keys().isdisjoint(parent.lineage()):
-            continue
-        if "work" not in parent.roles:
-            if len(members) < sum(heading is not outline.title for heading in outline.headings[1:]):
-                continue
-            report.add(
-                "Numbered sections read as tasks, though no heading calls them so", f"line {members[0].line}"
-            )
-        tasks |= {member: None for member in members if not member.roles & NOT_WORK}
-    return list(tasks)
-
-
-def _announced_items(outline: Outline) -> list[Entry]:
-    """The list right under a heading such as "Steps": its numbered items, or all if it has no prose."""
-    found = []
-    for heading in outline.headings:
-        if "work" in heading.roles and not heading.roles & BACKGROUND and "work" in words.roles(heading.text):
-            items = [entry for entry in heading.entries if entry.text and not entry.parent]
-            numbered = [entry for entry in items if entry.number]
-            found += numbered if numbered or heading.blocks else items
-    return found
-
-
-def _plain_items(outline: Outline, report: Report) -> list[Entry]:
-    """In a file without checkboxes, the list items that are clearly the work."""
-    items = [entry for entry in outline.entries if entry.text and not entry.heading.roles & CONTEXT]
-    prose = [block for heading in outline.headings for block in heading.blocks if block.type != "html_block"]
-    is_only_lists = sum(block.content.count("\n") + 1 for block in prose) <= min(_MAX_PROSE_LINES, len(items))
-    sections = {entry.heading for entry in items}
-    if is_only_lists and (len(sections) == 1 or all(one.roles & {"work", "done"} for one in sections)):
-        return items
-    if announced := _announced_items(outline):
-        return announced
-    numbered = [entry for entry in items if entry.number and not entry.parent]
-    is_one_list = all(int(entry.number) == count for count, entry in enumerate(numbered, 1))
-    stands_out = len(sections) <= (_MAX_LISTS if is_only_lists else 1)
-    if len(numbered) > 1 and is_one_list and stands_out:
-        report.add("The only numbered list, read as the tasks", f"from line {numbered[0].line}")
-        return numbered
-    is_called_work = outline.title is not None and "work" in words.roles(outline.title.text)
-    if is_only_lists and items and (is_called_work or len(sections) <= _MAX_LISTS):
-        report.add("Lists under several headings, all read as todos", f"from line {items[0].line}")
-        return items
-    return []
 
 
 def _absorb_notes(entries: Sequence[Entry], items: set[Entry]) -> None:

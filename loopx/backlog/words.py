@@ -10,8 +10,7 @@ Kind = Literal["task", "step", "phase", "other"]
 Role = Literal["commands", "criteria", "later", "tests", "done", "optional", "context", "work"]
 
 NOT_WORK: frozenset[Role] = frozenset({"criteria", "later", "commands"})  # even with checkboxes
-CONTEXT = NOT_WORK | {"context"}
-BACKGROUND = CONTEXT | {"tests"}
+BACKGROUND = NOT_WORK | {"context", "tests"}
 
 _NUMBERED: dict[Kind, str] = {
     "task": "task t todo ticket aufgabe tâche tache tarea tarefa attività compito taak zadanie úkol uppgift "
@@ -46,11 +45,17 @@ _CONTEXT = (
     r"|principles|problem|scope|learnings|контекст|обзор|цел[ьи]|заметки|риски"
     r"|背景|概述|概要|目标|目的|风险|备注|メモ|개요|배경"
 )
-_WORK = (
-    r"\b(?:steps|tasks?|to-?dos?|to do|backlog|implementation(?: plan| order)?$|^(?:\w+ )?changes$|^plan$"
-    r"|schritte|aufgaben|étapes|tâches|à faire|pasos|tareas|pendientes|passos|tarefas|шаги|задачи|^план$)\b"
-    r"|步骤|任务|待办|手順|タスク|やること|할 일|작업"
+_TODO = (
+    r"\b(?:tasks|to[- ]?dos?|backlog|aufgaben|tâches|[àa] faire|tareas|pendientes|tarefas|da fare|zadania|задачи)\b"
+    r"|待办|待辦|任务(?:清单|列表)?$|タスク|やること|할 ?일"
 )
+_WORK = (
+    rf"{_TODO}|\b(?:steps|task|implementation(?: plan| order| details)?$|changes(?: required| needed)?$|^plan$"
+    r"|fixes$|schritte|umsetzung|änderungen|étapes|pasos|cambios|passos|шаги|изменения|^план$)\b"
+    r"|步骤|步驟|任务|改动|(?:修改|变更|実装|変更)(?:内容|方案|清单)|实[施现]计划|手順|작업|(?:구현|변경) (?:단계|사항)"
+)
+# The word ends the name, or stands before a colon: "Todo app" is no list.
+TODO_LIST = re.compile(rf"(?i)(?:{_TODO})(?: ?list|事项|清单|列表|リスト)?\W*(?:[:：]|\.md$|$)")
 # The first pattern that is found in a heading gives its role.
 _ROLES: dict[Role, str] = {
     "commands": rf"^(?:{_CHECKING})\w* ?(?:{_COMMANDS})$|^(?:{_COMMANDS}) (?:\w\w )?(?:{_CHECKING})\w*$",
