@@ -9,8 +9,7 @@ from loopx.backlog.outline import Heading
 from loopx.backlog.report import Report
 
 # The command opens the line, or follows a short name and a colon.
-_COMMAND = re.compile(r"(?:[^`:：]{1,40}[:：][* ]*)?(`{1,3})(?!`)([^`]+)\1(?P<remark>[^`]*)")
-_NAME = re.compile(r"(?!\./)[^\s./_(]*+[./_(]\S*")  # of a file or a function
+_COMMAND = re.compile(r"(?:[^`:：]{1,40}[:：][* ]*)?(`{1,3})(?!`)([^`]+)\1[^`]*")
 _ENDLESS = re.compile(r"[-:]watch(?![\w-]*=false)\b|\b(?:run|p?npm|yarn|make) (?:dev|start|serve)(?!\S)")
 _SHELLS = ("", "sh", "bash", "zsh", "shell", "console")
 
@@ -25,29 +24,21 @@ def combine(checks: Iterable[str]) -> str | None:
 
 
 def goal_check(headings: Iterable[Heading], report: Report) -> str | None:
-    """From "Validation Commands", or from a plain "Validation" that holds nothing but commands."""
+    """From "Validation Commands". Commands elsewhere, as in a test plan, may be only examples."""
     commands = []
-    for heading in headings:
-        if not heading.roles & {"commands", "tests"}:
-            continue
-        is_named, where = "commands" in heading.roles, f"line {heading.line}"
-        found, others = _commands(heading, allow_remarks=is_named)
-        is_part = heading.parent is not None and bool(heading.parent.roles - {"work", "commands"})
-        if any(map(_ENDLESS.search, found)):
-            report.add("Commands not run, since one of them watches or serves and never ends", where)
-        elif is_named and not is_part:
+    for heading in (heading for heading in headings if heading.roles & {"commands", "tests"}):
+        found, others = _commands(heading)
+        if "tests" not in heading.roles and not any(map(_ENDLESS.search, found)):
             commands += found
             for line in others:
                 report.add("Text among the validation commands that is not run", f"line {line}")
-        elif found and not (others or is_part or any(map(_NAME.fullmatch, found))):
-            commands += found
-            report.add("Commands read as the goal's check, though they may be examples", where)
         elif found:
-            report.add('Commands not run, since they are not in a section "Validation Commands"', where)
+            kind = 'Commands not run, since they are not under "Validation Commands" or one never ends'
+            report.add(kind, f"line {heading.line}")
     return combine(dict.fromkeys(commands))
 
 
-def _commands(heading: Heading, allow_remarks: bool) -> tuple[list[str], list[int]]:
+def _commands(heading: Heading) -> tuple[list[str], list[int]]:
     """The commands under a heading, and the lines that hold something else."""
     commands, others = [], []
     blocks = [*heading.blocks, *(block for entry in heading.entries for block in entry.blocks)]
@@ -59,7 +50,7 @@ def _commands(heading: Heading, allow_remarks: bool) -> tuple[list[str], list[in
                 found = _COMMAND.fullmatch(re.sub(r"^\[[ xX]\] ", "", line.strip()))
                 if found and block.type == "inline":
                     commands.append(found[2].strip())
-                if not found or block.type != "inline" or (found["remark"] and not allow_remarks):
+                else:
                     others.append(number)
     return commands, others
 

@@ -15,7 +15,7 @@ class Context(NamedTuple):
     sections: dict[Unit, Section]  # for each heading with todos under it
     following: dict[Entry, str]  # the prose after an item that stands alone
     holders: list[Heading]  # the tasks, and the headings above any todo
-    free_headings: list[Heading]  # those that neither hold todos nor are part of a task or a phase
+    free_headings: list[Heading]  # those that are not part of a task or a phase
 
 
 def divide(document: Outline, chosen: Sequence[Unit]) -> Context:
@@ -28,21 +28,20 @@ def divide(document: Outline, chosen: Sequence[Unit]) -> Context:
     holders = {one for home in homes for one in home.lineage()}
     top = {document.headings[0], document.title}
     owned: dict[Heading, list[str]] = {}
-    free = []
+    free, tasks = [], set(chosen)
     for heading, end in ends.items():
         owner = _owner(heading, holders, top, is_early=heading.line < chosen[0].line) or document.headings[0]
         start = heading.start if owner is heading or heading is document.title else heading.line
         owned.setdefault(owner, []).extend(
             document.lines[line - 1] for line in range(start, end) if line not in taken
         )
-        if heading not in holders and not any(one.label and one in holders for one in heading.lineage()):
+        if not any(one in tasks or (one.label and one in holders) for one in heading.lineage()):
             free.append(heading)
     sections = {
         heading: Section(heading.text, heading.line, "\n".join(lines).strip())
         for heading, lines in owned.items()
     }
     preamble = sections.pop(document.headings[0]).text
-    tasks = set(chosen)
     return Context(
         preamble,
         [section for heading, section in sections.items() if heading not in holders],

@@ -49,7 +49,7 @@ def _quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """The library's rule, except that a fence which names a language opens an inner block, as authors mean."""
+    """The library's rule, but a fence that names a language opens an inner block, as its author means."""
     is_fence = fence(state, start, end, silent)
     if silent or not is_fence or state.env.get("is_unbalanced"):
         return is_fence

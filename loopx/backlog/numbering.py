@@ -13,7 +13,7 @@ from loopx.backlog.report import Report
 from loopx.control_plane.model import values
 
 Unit = Heading | Entry
-_MARKS = re.compile(r"[\[(]P[0-4]?[\])]|\*\*")
+_MARKS = re.compile(r"[\[(]P[0-4]?[\])]|\*\*|^\[[ xX]\] ")
 
 
 @dataclass(slots=True)
@@ -50,7 +50,7 @@ def mark_headings(outline: Outline, name: str) -> None:
         inherited = heading.parent.roles if heading.parent else frozenset()
         if own and own.kind == "task":  # it is one even where it slipped under "Success criteria"
             inherited &= {"later", "optional", "done"}
-        heading.roles |= inherited
+        heading.roles |= inherited - {"commands"} if own and own.is_named else inherited
     _place(headings)
 
 

@@ -14,6 +14,7 @@ from loopx.backlog.items import Place
 from loopx.backlog.labels import Label
 
 BOX = re.compile(r"\[\s*+([xX]|[^\w\s\]]?)\ufe0f?\s*\](?!\()")
+HEADING_BOX = re.compile(r"(?<!\S)\[([ xX])\](?!\S)")
 CHECK_START = r"(?i:\bverify):(?=[*\s]*`)"
 CHECK = re.compile(r"(?:\*\*)?" + CHECK_START + r"[*\s]*(`{1,3})(?!`)((?:(?!\1).)+)\1[).]{0,2}\Z", re.S)
 PRIORITY = re.compile(r"(?<![^\s*])(\*\*)?\[(P[0-4])\](?(1)\*\*)(?!\():?[ \t]*", re.I)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loopx.backlog import words
 from loopx.backlog.items import LineMark, Status
-from loopx.backlog.outline import BOX, Entry, Heading, Outline
+from loopx.backlog.outline import BOX, HEADING_BOX, Entry, Heading, Outline
 from loopx.backlog.report import Report
 
 TICKS = ("x", "X", "✓", "✔", "✅")
@@ -56,8 +56,7 @@ class Progress:
         live = [step for step in steps if step.status != "cancelled"]
         marks = [mark for step in live for mark in step.marks]
         hold = next((step.hold for step in live if step.hold), "")
-        box = re.search(r"(?<!\S)\[([ xX])\](?!\S)", task.text)
-        if box:
+        if box := HEADING_BOX.search(task.text):
             marks = [*self._marks(task.line, box[1].strip()), *marks]
             return State("done" if box[1] in TICKS else "open", marks, hold)
         if live:

@@ -4,32 +4,33 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from textwrap import indent
 
-from loopx.backlog import doubts, freeform, numbering, words
+from loopx.backlog import doubts, numbering, words
 from loopx.backlog.numbering import Unit
-from loopx.backlog.outline import Entry, Heading, Outline, with_ancestors
+from loopx.backlog.outline import HEADING_BOX, Entry, Heading, Outline, with_ancestors
 from loopx.backlog.report import Report
 from loopx.backlog.words import BACKGROUND, NOT_WORK
+
+_MAX_LISTS = 3  # more of them, under headings that do not say "tasks", may be a design
+_MAX_PROSE_LINES = 3  # in a file that is "only a list"
 
 
 def choose(outline: Outline, name: str, report: Report) -> list[Unit]:
     """The todos, in the order of the file. There are none if the document has no clear tasks."""
     numbering.mark_headings(outline, name)
     numbering.label_entries(outline.entries)
-    boxes = [entry for entry in outline.entries if entry.tick is not None and entry.text]
     if any(entry.export_comment for entry in outline.entries):
         return list(every_item(outline, report))
-    work = _work(boxes)
+    work = _work([entry for entry in outline.entries if entry.tick is not None and entry.text])
     tasks = _tasks(outline, work, report)
     items = _items(work, tasks)
+    chosen: list[Unit] = [*tasks, *items]
     # Where only the tests have checkboxes, the work stands somewhere else.
     if all("tests" in entry.heading.roles for entry in items):
-        if found := freeform.choose(outline, tasks, bool(boxes), report):
-            tasks = [unit for unit in found if isinstance(unit, Heading)]
-            items = [unit for unit in found if isinstance(unit, Entry)]
+        chosen = _unmarked(outline, tasks, report) or chosen
+    items = [unit for unit in chosen if isinstance(unit, Entry)]
     _absorb_notes(outline.entries, set(items))
     numbering.place_entries(items)
-    doubts.report_rest(outline, set(tasks), set(items), report)
-    chosen: list[Unit] = [*tasks, *items]
+    doubts.report_rest(outline, {unit for unit in chosen if isinstance(unit, Heading)}, set(items), report)
     return sorted(chosen, key=lambda unit: unit.line)
 
 
@@ -63,67 +64,135 @@ def _series(headings: Iterable[Heading]) -> Counter[str]:
     return Counter(heading.place.series for heading in headings if heading.place)
 
 
-def _candidates(outline: Outline, work: list[Entry]) -> dict[Heading, words.Kind]:
-    """The headings that could be one todo each."""
-    with_work = with_ancestors(entry.heading for entry in work)
-    with_ids = with_ancestors(entry.heading for entry in work if _has_id(entry))
-    ticked_series, sizes = _series(with_work), _series(outline.headings)
-    candidates: dict[Heading, words.Kind] = {}
-    for heading in outline.headings:
-        if not (heading.label and heading.place) or heading in with_ids or heading.roles & NOT_WORK:
-            continue
-        kind, series, parent = heading.label.kind, heading.place.series, heading.parent
-        if parent in candidates and kind == "other" and _carries_on_number(heading):
-            candidates[heading] = "step"
-            continue
-        if heading in with_work:
-            counts = kind in ("task", "step")
-        elif series in ticked_series or kind == "task":
-            counts = kind != "other"
-        elif with_ids or ticked_series:  # beside numbered work with checkboxes, other series are background
-            counts = kind == "step" and parent in candidates
-        else:
-            counts = kind != "other" and sizes[series] > 1 and not heading.roles & BACKGROUND
-        if counts:
-            candidates[heading] = kind
-    return candidates
-
-
-def _carries_on_number(heading: Heading) -> bool:
-    """As "2.1" does under "Phase 2"."""
-    above = heading.parent.label if heading.parent else None
-    return bool(above and heading.label and heading.label.number.startswith(f"{above.number}."))
-
-
 def _tasks(outline: Outline, work: list[Entry], report: Report) -> list[Heading]:
     """The headings that are one todo each: tasks, steps, and phases that have no smaller unit."""
-    candidates = _candidates(outline, work)
-    with_tasks = with_ancestors(heading.parent for heading, kind in candidates.items() if kind == "task")
-    with_steps = with_ancestors(heading.parent for heading, kind in candidates.items() if kind == "step")
-    tasks: dict[Heading, None] = {}
-    for heading, kind in candidates.items():
-        is_split = heading in with_tasks or (kind == "phase" and heading in with_steps)
-        if not is_split and not any(one in tasks for one in heading.lineage()):
-            tasks[heading] = None
-            if kind == "phase" and work:
-                report.add("Phases without checkboxes, read as one todo each", f"line {heading.line}")
-    return list(tasks)
+    with_work = with_ancestors(entry.heading for entry in work)
+    with_ids = with_ancestors(entry.heading for entry in work if _has_id(entry))
+    ticked, sizes = _series(with_work), _series(outline.headings)
+    ticked_labels = {one.label.written for one in with_work if one.label and one.label.word}
+    kinds: dict[Heading | None, words.Kind] = {}
+    for heading in outline.headings:
+        label, parent = heading.label, heading.parent
+        if heading in with_ids or heading.roles & NOT_WORK:
+            continue
+        if HEADING_BOX.search(heading.text) and not heading.children:
+            kinds[heading] = "task"
+        elif label and heading.place and parent:
+            series, above = heading.place.series, parent.label if parent in kinds else None
+            kind = "step" if above and label.number.startswith(f"{above.number}.") else label.kind
+            if heading in with_work or label.kind == "task":
+                counts = label.kind in ("task", "step")
+            elif label.kind == "other":  # "2.1" under "Phase 2", or one section of many with checkboxes
+                is_gap = (
+                    not with_ids and 2 * ticked[series] > sizes[series] and not heading.roles & BACKGROUND
+                )
+                counts = kind == "step" or is_gap
+            elif with_ids or ticked:  # other series, and second mentions of a phase, are background
+                counts = (
+                    label.written not in ticked_labels if series in ticked else bool(above and kind == "step")
+                )
+            else:
+                counts = sizes[series] > 1 and not heading.roles & BACKGROUND
+            if counts:
+                kinds[heading] = label.kind if label.kind != "other" else kind
+    tasks = _outermost(outline.headings[0], kinds)
+    for task in tasks if work else ():
+        if kinds[task] in ("phase", "other"):
+            report.add("Phases without checkboxes, read as one todo each", f"line {task.line}")
+    return tasks
+
+
+def _outermost(heading: Heading, kinds: dict[Heading | None, words.Kind]) -> list[Heading]:
+    """A heading gives way to the tasks under it, and a phase also to its steps."""
+    inner = [one for child in heading.children for one in _outermost(child, kinds)]
+    smaller = ("task", "step") if kinds.get(heading) == "phase" else ("task",)
+    return inner if heading not in kinds or any(kinds[one] in smaller for one in inner) else [heading]
 
 
 def _items(work: list[Entry], tasks: list[Heading]) -> list[Entry]:
     """The checkboxes outside tasks. Beside tasks, or items with ids, a loose checklist is context."""
-    inside = set(tasks)
+    inside, series = set(tasks), _series(tasks)
     free = [entry for entry in work if inside.isdisjoint(entry.heading.lineage())]
     with_ids = [entry for entry in free if _has_id(entry)]
-    if not tasks and 2 * len(with_ids) <= len(free):
+    if not series and 2 * len(with_ids) <= len(free):
         return free
     kept = {entry.heading for entry in with_ids}
-    phases = {one for one in with_ancestors(entry.heading for entry in free) if one.label}
-    if tasks:  # "3. Checklist" is then a chapter, and no phase
-        phases = {one for one in phases if one.label and one.label.word}
-    return [
-        entry for entry in free if entry.heading in kept or not phases.isdisjoint(entry.heading.lineage())
-    ]
+    phases = {  # beside tasks, "3. Checklist" is a chapter
+        one
+        for one in with_ancestors(entry.heading for entry in free)
+        if one.label and one.place and (one.label.word or not series or one.place.series in series)
+    }
+    return [one for one in free if one.heading in kept or not phases.isdisjoint(one.heading.lineage())]
+
+
+def _unmarked(outline: Outline, tasks: list[Heading], report: Report) -> list[Unit]:
+    """Without checkboxes: the work that a heading announces, or else what fills most of the file."""
+    main = max(map(_numbered, outline.headings), key=_length)
+    if tasks:
+        is_phases = all(one.label and one.label.kind == "phase" for one in tasks)
+        is_larger = len(main) > len(tasks) and _length(main) > 3 * _length(tasks)
+        if not (is_phases and is_larger and with_ancestors(tasks).isdisjoint(main)):
+            return []
+        report.add("Short phases read as a summary of the numbered sections", f"line {tasks[0].line}")
+        return [*main]
+    blocks = [block for heading in outline.headings for block in heading.blocks if block.type != "html_block"]
+    prose = sum(block.content.count("\n") + 1 for block in blocks)
+    if found := _announced(outline.headings[0]):
+        if isinstance(found[0], Entry) and prose > len(found):
+            report.add("Lists read as the tasks, amid more prose than items", f"line {found[0].line}")
+        return found
+    background = [one for one in (outline.title or outline.headings[0]).children if one.roles & BACKGROUND]
+    items = [entry for entry in outline.entries if entry.text and not entry.heading.roles & BACKGROUND]
+    lists, is_bare = len({entry.heading for entry in items}), prose <= min(_MAX_PROSE_LINES, len(items))
+    if 2 * _length(main) > len(outline.lines) - _length(background):
+        found = [*main]
+    elif is_bare and lists == 1:
+        return [*items]
+    elif lists <= (_MAX_LISTS if is_bare else 1):
+        numbered = [entry for entry in items if entry.number and not entry.parent]
+        if len(numbered) > 1 and all(int(one.number) == count for count, one in enumerate(numbered, 1)):
+            found = [*numbered]
+        elif is_bare:
+            found = [*items]
+    if found:
+        report.add("Read as the tasks, though no heading calls them so", f"from line {found[0].line}")
+    return found
+
+
+def _length(headings: Sequence[Heading]) -> int:
+    return sum(heading.end - heading.line for heading in headings)
+
+
+def _numbered(heading: Heading) -> list[Heading]:
+    """Its numbered subheadings, or theirs in turn. An overview among them, or divisions, mark a design."""
+    members = [one for one in heading.children if one.label and not one.roles & NOT_WORK]
+    divided = [one for one in members if one.children and one.label and not one.label.word]
+    is_design = heading.level < 2 and "work" not in heading.roles and 2 * len(divided) > len(members)
+    if (
+        len(members) < 2
+        or is_design
+        or heading.roles & BACKGROUND
+        or any("context" in one.roles for one in members)
+    ):
+        return []
+    return [inner for one in members for inner in _numbered(one) or [one]]
+
+
+def _announced(heading: Heading) -> list[Unit]:
+    """Under "Steps" or "To do", subheadings are todos if numbered or mostly prose; others group lists."""
+    parts = [part for part in heading.children if not part.roles & BACKGROUND]
+    if "work" not in heading.roles:
+        return [unit for part in parts for unit in _announced(part)]
+    items = [entry for entry in heading.entries if entry.text and not entry.parent]
+    numbered: list[Unit] = [*_numbered(heading)] or [entry for entry in items if entry.number]
+    if numbered:
+        return numbered
+    described = {part for part in parts if part.blocks and not _numbered(part)}
+    todos = described if len(described) > 1 and 2 * len(described) > len(parts) else set()
+    found: list[Unit] = [*items]
+    for part in parts:
+        found += [part] if part in todos or (todos and not part.children) else _announced(part)
+    return found
 
 
 def _absorb_notes(entries: Sequence[Entry], items: set[Entry]) -> None:

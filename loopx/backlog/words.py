@@ -46,13 +46,13 @@ _CONTEXT = (
     r"|背景|概述|概要|目标|目的|风险|备注|メモ|개요|배경"
 )
 _TODO = (
-    r"\b(?:tasks|to[- ]?dos?|backlog|aufgaben|tâches|[àa] faire|tareas|pendientes|tarefas|da fare|zadania|задачи)\b"
-    r"|待办|待辦|任务(?:清单|列表)?$|タスク|やること|할 ?일"
+    r"\b(?:tasks|to[- ]?dos?|backlog|aufgaben|tâches|[àa] faire|tareas|pendientes|tarefas|da fare|zadania"
+    r"|задачи)\b|待办|待辦|任务(?:清单|列表)?$|タスク|やること|할 ?일"
 )
 _WORK = (
-    rf"{_TODO}|\b(?:steps|task|implementation(?: plan| order| details)?$|changes(?: required| needed)?$|^plan$"
-    r"|fixes$|schritte|umsetzung|änderungen|étapes|pasos|cambios|passos|шаги|изменения|^план$)\b"
-    r"|步骤|步驟|任务|改动|(?:修改|变更|実装|変更)(?:内容|方案|清单)|实[施现]计划|手順|작업|(?:구현|변경) (?:단계|사항)"
+    rf"{_TODO}|\b(?:steps|task|implementation(?: plan| order| details)?$|changes(?: required| needed)?$"
+    r"|^plan$|fixes$|schritte|umsetzung|änderungen|étapes|pasos|cambios|passos|шаги|изменения|^план$)\b"
+    r"|步骤|步驟|任务|改动|(?:修改|变更|実装|変更)(?:内容|方案|清单)|实[施现]计划|手順|작업|구현 단계|변경 사항"
 )
 # The word ends the name, or stands before a colon: "Todo app" is no list.
 TODO_LIST = re.compile(rf"(?i)(?:{_TODO})(?: ?list|事项|清单|列表|リスト)?\W*(?:[:：]|\.md$|$)")

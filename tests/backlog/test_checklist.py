@@ -95,7 +95,6 @@ def test_a_parent_waits_through_a_plain_bullet():
         "\n-[ ] b",
         "\n[ ] b",
         "\nNext: - [ ] b",
-        "\n## [x] b",
         "\n| b | [ ] |",
         "\n- b",
         "\n- [ ]",

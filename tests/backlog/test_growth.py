@@ -15,7 +15,7 @@ def calls(function, *arguments):
 
 
 @pytest.mark.parametrize(
-    "piece", ["> ```\nx\n", "> # a\nx\n", "> > ```\n> x\n", "> <div>\nx\n", "> ---\nx\n"]
+    "piece", ["> ```\nx\n", "> # a\nx\n", "> > ```\n> x\n", "> <div>\nx\n", "> ---\nx\n", "```a\n```b\n```\n"]
 )
 def test_twice_the_quotes_are_twice_the_work(piece):
     small, large = (calls(read, f"- [ ] a\n\n{piece * count}".encode(), "plan.md") for count in (150, 300))

@@ -97,6 +97,12 @@ def test_a_plan_with_all_its_parts():
         ("## Steps\n1. A\n   - x\n2. B\n## Verification\n- [ ] y", "A,B"),
         ("## Changes\n### 1. A\nx\n### 2. B\ny\n## Risks\n### 1. x\n### 2. y", "A,B"),
         ("# Shop\n- A\n- B", "A,B"),
+        ("# Shop\n・A\n・B", "A,B"),
+        ("## Urgent\n### [ ] A\n- x\n### [ ] B\ny\n## Earlier\n- [x] C", "A,B,C"),
+        ("## Steps\n1. A\n2. B\n### What stays\n- x", "A,B"),
+        ("## Changes\n### A\nx\n### B\ny\n- z\n## Notes\n- x", "A,B"),
+        ("Why.\n## Context\nx\n## 1. A\nx\n\ny\n## 2. B\nz\n## Verification\n- [ ] x", "A,B"),
+        ("## Phase 1\n- [ ] A\n## Phase 2\n- [ ] B\n## Who\n### Phase 2\nAnn.", "A,B"),
         ("## Check command\n- [ ] A\n- [ ] B", "A,B"),
         (
             "- [ ] S3 bucket\n- [ ] 3 more tests\n- [ ] Python 3 support",
@@ -117,16 +123,18 @@ def test_the_unit_is_what_the_author_calls_a_task(text, expected):
     ("text", "expected", "doubt"),
     [
         ("## Tehtävä 1\n- [ ] A\n## Tehtävä 2\n- [ ] B", "AB", "read as phases"),
-        ("## Tausta\n- x\n## Vaiheet\n1. A\n2. B", "AB", "only numbered list"),
-        ("## Tausta\n- A\n## Muuta\n- B", "AB", "several headings"),
+        ("## Tausta\n- x\n## Vaiheet\n1. A\n2. B", "AB", "no heading calls them so"),
+        ("## Tausta\n- A\n## Muuta\n- B", "AB", "no heading calls them so"),
         ("# Shop\n## 1. A\nx\n## 2. B\ny", "AB", "no heading calls them so"),
         ("## Task 1: A\n- [ ] x\n## Extra\n- [ ] y", "A", "outside the tasks"),
         ("## Feature 1\n## Feature 2\n## Phase 1: A\n## Phase 2: B", "AB", "give no todo"),
-        ("## Task 1: A\n## Test strategy\n### Test commands\n- `x --watch`", "A", "may be examples"),
+        ("## Steps\nOne.\n\nTwo.\n- A", "A", "more prose than items"),
+        ("# TODO\n## Web\n- [ ] A\n## App\n- x", "A", "Bullets without a checkbox"),
+        ("## 1. x\n- [ ] A\n## 2. y\n- [ ] B\n## 3. C\nz", "ABC", "without checkboxes"),
         ("## Task 1: A\n## Task 3: B", "AB", "out of sequence"),
         ("## Phase 1\n- [ ] A\n## Launch\n- [ ] B", "AB", "may start at once"),
         ("## Done\n- [x] A\n## To do\n- x", "A", "Bullets without a checkbox"),
-        ("## Task 1: A\n```md\n```sh\nx\n```\n```\n```", "A", "inner one ends early"),
+        ("## Task 1: A\n```md\n```sh\nx\n```\ny", "A", "inner one ends early"),
     ],
 )
 def test_a_doubt_is_reported(text, expected, doubt):
@@ -143,6 +151,7 @@ def test_a_doubt_is_reported(text, expected, doubt):
         "## Acceptance criteria\n- [ ] It is fast",
         "One.\n\nTwo.\n\nThree.\n\nFour:\n- red\n- green",
         "## Option A\nx\n## Option B\ny",
+        "## 1. Rakenne\n### Palvelin\nx\n## 2. Tiedot\n### Taulut\ny",
         "## A\n- x\n## B\n- x\n## C\n- x\n## D\n- x",
     ],
 )
@@ -213,7 +222,6 @@ def test_ids_are_the_authors_or_readable():
         ("## Validation Commands\n```sh\n# all\ncd /\ntest $PWD = /  # moved\n```\n- `true # yes`", True),
         ("## Validation Commands\n```sh\nfalse\ntrue\n```\n- `true`", False),
         ("## Comandos de verificación\n```console\n$ true\nok\n```", True),
-        ("## Validation\n- `false`", False),
     ],
 )
 def test_the_goals_check_passes_if_every_command_does(section, passes):
@@ -227,8 +235,45 @@ def test_the_goals_check_passes_if_every_command_does(section, passes):
         "## Verification\nStart it:\n- `npm run dev`",
         "## Tests\n- `tests/test_a.py`",
         "## Test commands\nSee `a` or `b`.",
+        "## Test strategy\n### Test commands\n- `make test`",
+        "## Test commands\n```sh\nnpm test\nnpm test -- --watch\n```",
+        "## Validation Commands\n- `npm run dev`",
     ],
 )
 def test_other_commands_are_reported_and_not_run(section):
     plan = parse(f"## Task 1: A\n{section}")
     assert plan.verify is None and "not run" in notes(plan)
+
+
+def test_the_check_may_stand_above_tasks_of_a_lower_level():
+    for unit in ("Task", "Phase"):
+        plan = parse(
+            f"## Validation Commands\n- `make`\n### {unit} 1: A\n- `rm a`\n### {unit} 2: B\n- `rm b`"
+        )
+        assert (titles(plan), plan.verify) == (["A", "B"], "make")
+
+
+def test_a_file_called_todo_announces_its_lists():
+    body = "".join(f"## Area {name}\n- {name}\n  - detail\n" for name in "ABCD") + "## Notes\n- x"
+    assert titles(read(body.encode(), "TODO.md")) == titles(parse(f"# 待办事项\n{body}")) == list("ABCD")
+    with pytest.raises(NoTasks):
+        parse(f"# Todo app\n{body}")
+
+
+@pytest.mark.parametrize(("lines", "expected"), [(9, "ABC"), (1, "PQ")])
+def test_short_phases_only_sum_up_longer_numbered_sections(lines, expected):
+    features = "".join(f"## Feature {n}: {name}\n" + "x\n" * lines for n, name in enumerate("ABC", 1))
+    plan = parse(f"{features}## Order\n### Phase 1: P\nA, B\n### Phase 2: Q\nC")
+    assert titles(plan) == list(expected)
+
+
+def test_a_fence_may_quote_a_document_that_has_fences():
+    quoted = "```markdown\n```sh\nmake\n```\n## Task 7: Quoted\n- [ ] x\n```"
+    plan = parse(f"## Task 1: A\n{quoted}\n## Task 2: B")
+    assert titles(plan) == ["A", "B"]
+    assert plan.todos[0].text.endswith(quoted)
+
+
+def test_what_stands_under_a_finished_phase_is_done():
+    plan = parse("## Phase 1 ✅\n### 1.1 A\n### 1.2 B\n## Phase 2\n### 2.1 C")
+    assert [todo.status for todo in plan.todos] == ["done", "done", "open"]

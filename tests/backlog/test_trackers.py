@@ -297,3 +297,17 @@ def test_a_backlog_md_folder_is_a_plan(tmp_path):
         (tmp_path / "tasks/task-2.md").write_text(half_saved)
         with pytest.raises(LoopxError, match=r"task-2\.md: the"):
             read_path(str(tmp_path))
+
+
+def test_backlog_md_front_matter_is_yaml():
+    front = 'id: 2.10\ntitle: "Caf\\u00e9\n  menu"\nstatus: Done # for now\nassignee:\n  - @sam'
+    assert read(f"---\n{front}\n---\n".encode(), "a.md").todos == [TodoItem("2.10", "Café menu", "done")]
+    with pytest.raises(LoopxError, match=r"not valid YAML.*line 7"):
+        read(f"---\n{front.replace('@sam', 'a: b: c')}\n---\n- [ ] x".encode(), "a.md")
+
+
+def test_inherited_dependencies_are_bounded():
+    tasks = [{"id": number, "title": "a"} for number in range(1, 1002)]
+    large = {"id": 0, "title": "b", "dependencies": list(range(1, 1002)), "subtasks": tasks}
+    with pytest.raises(LoopxError, match="inherit more than 1,000,000"):
+        read(json.dumps({"tasks": [*tasks, large]}).encode(), "tasks.json")
