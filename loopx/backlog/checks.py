@@ -28,12 +28,13 @@ def goal_check(headings: Iterable[Heading], report: Report) -> str | None:
     commands = []
     for heading in (heading for heading in headings if heading.roles & {"commands", "tests"}):
         found, others = _commands(heading)
-        if "tests" not in heading.roles and not any(map(_ENDLESS.search, found)):
+        is_main = not any(one.level > 1 and one.roles != heading.roles for one in heading.lineage())
+        if is_main and "tests" not in heading.roles and not any(map(_ENDLESS.search, found)):
             commands += found
             for line in others:
                 report.add("Text among the validation commands that is not run", f"line {line}")
         elif found:
-            kind = 'Commands not run, since they are not under "Validation Commands" or one never ends'
+            kind = 'Commands not run, since one never ends or "Validation Commands" is not their section'
             report.add(kind, f"line {heading.line}")
     return combine(dict.fromkeys(commands))
 

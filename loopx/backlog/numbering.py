@@ -29,9 +29,12 @@ def mark_headings(outline: Outline, name: str) -> None:
     """Give each heading its label, roles and place. A file called "TODO" is all under that heading."""
     title = outline.title or outline.headings[0]
     if words.TODO_LIST.search(name.replace("_", " ")) or words.TODO_LIST.search(title.text):
-        outline.headings[0].roles = title.roles = frozenset({"work"})
+        outline.headings[0].roles = frozenset({"work"})
     headings = [heading for heading in outline.headings[1:] if heading is not outline.title]
     found = {heading: label for heading in headings if (label := labels.parse(heading.text))}
+    for heading, label in found.items():
+        if not label.word and (inner := labels.parse(label.rest)) and inner.is_named:
+            found[heading] = inner  # "3.1 Phase 1" is a phase
     # An unknown word numbers a series only if it comes again, with another number.
     numbers = defaultdict(set)
     for heading, label in found.items():
@@ -39,11 +42,11 @@ def mark_headings(outline: Outline, name: str) -> None:
     for heading, label in found.items():
         if label.kind != "other" or len(numbers[heading.parent, label.word]) > 1:
             heading.label = label
-    for heading in headings:
+    for heading in outline.headings[1:]:
         own = heading.label
         if own and own.word:
             heading.roles = words.roles(heading.text, is_numbered=True)
-        else:
+        elif heading is not title:
             heading.roles = words.roles(own.rest if own else heading.text)
         if words.SAYS_DONE.search(heading.text) and (own or not heading.text.startswith("✅")):
             heading.roles |= {"done"}

@@ -147,10 +147,12 @@ class _Reader:
     def node(self, unit: Unit, content: _Content) -> Node:
         where = f"line {unit.line}"
         is_exported = isinstance(unit, Entry) and bool(unit.export_comment)
-        todo, state, body = self._task(unit, content) if isinstance(unit, Heading) else self._item(unit)
         blocks = [block for part in content.headings for block in part.blocks]
         blocks += [block for entry in content.entries for block in entry.blocks]
         prose = [block.content for block in blocks if block.type == "inline"]
+        todo, state, body = (
+            self._task(unit, content, prose) if isinstance(unit, Heading) else self._item(unit)
+        )
         prose += [heading.text for heading in content.headings]
         stated = dependencies.stated([] if is_exported else prose, self.names, where, self.report)
         above = _above(unit)
@@ -173,7 +175,9 @@ class _Reader:
         todo = todo._replace(status=state.status, after=todo.after or stated.after)
         return Node(where, todo, parents, state.hold, detail=detail)
 
-    def _task(self, task: Heading, content: _Content) -> tuple[TodoItem, progress.State, str]:
+    def _task(
+        self, task: Heading, content: _Content, prose: list[str]
+    ) -> tuple[TodoItem, progress.State, str]:
         body = self.document.text(task.start, task.end).rstrip()
         found = [check for entry in content.entries for check in entry.checks]
         for block in (block for heading in content.headings for block in heading.blocks):
@@ -182,7 +186,7 @@ class _Reader:
         priority = outline.PRIORITY.search(task.text)
         text = f"{task.text}\n\n{body}".strip()
         todo = TodoItem(self.ids[task], text, priority=priority[2].upper() if priority else "P2")
-        state = self.progress.of_task(task, content.entries, body)
+        state = self.progress.of_task(task, content.entries, prose)
         return todo._replace(verify=checks.combine(found)), state, body
 
     def _item(self, entry: Entry) -> tuple[TodoItem, progress.State, str]:

@@ -50,7 +50,7 @@ class Progress:
             self.report.add("Unknown marks in a checkbox, read as open", where)
         return State("open", marks)
 
-    def of_task(self, task: Heading, entries: Sequence[Entry], body: str) -> State:
+    def of_task(self, task: Heading, entries: Sequence[Entry], prose: Sequence[str]) -> State:
         """A task is done when its own box is ticked, or if it has none, when its steps are."""
         steps = [self.of_item(entry) for entry in entries if entry.tick is not None and entry.text]
         live = [step for step in steps if step.status != "cancelled"]
@@ -63,7 +63,7 @@ class Progress:
             return State("done" if all(step.status == "done" for step in live) else "open", marks, hold)
         if steps:
             return State("cancelled")
-        is_done = "done" in task.roles or words.STATUS_DONE.search(body)
+        is_done = "done" in task.roles or any(map(words.STATUS_DONE.search, prose))
         return State(self._said(is_done, f"line {task.line}"))
 
     def _said(self, is_done: object, where: str) -> Status:

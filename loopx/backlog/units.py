@@ -137,23 +137,26 @@ def _unmarked(outline: Outline, tasks: list[Heading], report: Report) -> list[Un
         return [*main]
     blocks = [block for heading in outline.headings for block in heading.blocks if block.type != "html_block"]
     prose = sum(block.content.count("\n") + 1 for block in blocks)
-    if found := _announced(outline.headings[0]):
-        if isinstance(found[0], Entry) and prose > len(found):
-            report.add("Lists read as the tasks, amid more prose than items", f"line {found[0].line}")
-        return found
     background = [one for one in (outline.title or outline.headings[0]).children if one.roles & BACKGROUND]
+    fills_file = main and 2 * _length(main) > len(outline.lines) - _length(background)
+    found = _announced(outline.headings[0])
+    # A series with a word of its own, such as "Fix 2", outweighs a list of changes beside it.
+    if found and not (fills_file and main[0] not in found and main[0].label and main[0].label.word):
+        if prose > len(found) and not all(isinstance(unit, Heading) and unit.label for unit in found):
+            report.add("Read as the tasks, though much of the file is prose", f"from line {found[0].line}")
+        return found
     items = [entry for entry in outline.entries if entry.text and not entry.heading.roles & BACKGROUND]
     lists, is_bare = len({entry.heading for entry in items}), prose <= min(_MAX_PROSE_LINES, len(items))
-    if 2 * _length(main) > len(outline.lines) - _length(background):
+    numbered = [entry for entry in items if entry.number and not entry.parent]
+    is_one_list = len(numbered) > 1 and all(int(one.number) == count for count, one in enumerate(numbered, 1))
+    if fills_file:
         found = [*main]
     elif is_bare and lists == 1:
         return [*items]
-    elif lists <= (_MAX_LISTS if is_bare else 1):
-        numbered = [entry for entry in items if entry.number and not entry.parent]
-        if len(numbered) > 1 and all(int(one.number) == count for count, one in enumerate(numbered, 1)):
-            found = [*numbered]
-        elif is_bare:
-            found = [*items]
+    elif is_one_list and lists <= (_MAX_LISTS if is_bare else 1):
+        found = [*numbered]
+    elif is_bare and lists <= _MAX_LISTS:
+        found = [*items]
     if found:
         report.add("Read as the tasks, though no heading calls them so", f"from line {found[0].line}")
     return found

@@ -97,6 +97,8 @@ def test_a_plan_with_all_its_parts():
         ("## Steps\n1. A\n   - x\n2. B\n## Verification\n- [ ] y", "A,B"),
         ("## Changes\n### 1. A\nx\n### 2. B\ny\n## Risks\n### 1. x\n### 2. y", "A,B"),
         ("# Shop\n- A\n- B", "A,B"),
+        ("## Fix 1: A\nx\n\ny\n## Fix 2: B\nx\n\ny\n## File changes\n- z", "A,B"),
+        ("## 1. Scope\nx\n## 2. Work\n### 2.1 Phase 1: A\nx\n### 2.2 Phase 2: B\ny", "A,B"),
         ("# Shop\n・A\n・B", "A,B"),
         ("## Urgent\n### [ ] A\n- x\n### [ ] B\ny\n## Earlier\n- [x] C", "A,B,C"),
         ("## Steps\n1. A\n2. B\n### What stays\n- x", "A,B"),
@@ -128,7 +130,7 @@ def test_the_unit_is_what_the_author_calls_a_task(text, expected):
         ("# Shop\n## 1. A\nx\n## 2. B\ny", "AB", "no heading calls them so"),
         ("## Task 1: A\n- [ ] x\n## Extra\n- [ ] y", "A", "outside the tasks"),
         ("## Feature 1\n## Feature 2\n## Phase 1: A\n## Phase 2: B", "AB", "give no todo"),
-        ("## Steps\nOne.\n\nTwo.\n- A", "A", "more prose than items"),
+        ("## Steps\nOne.\n\nTwo.\n- A", "A", "much of the file is prose"),
         ("# TODO\n## Web\n- [ ] A\n## App\n- x", "A", "Bullets without a checkbox"),
         ("## 1. x\n- [ ] A\n## 2. y\n- [ ] B\n## 3. C\nz", "ABC", "without checkboxes"),
         ("## Task 1: A\n## Task 3: B", "AB", "out of sequence"),
@@ -237,6 +239,7 @@ def test_the_goals_check_passes_if_every_command_does(section, passes):
         "## Test commands\nSee `a` or `b`.",
         "## Test strategy\n### Test commands\n- `make test`",
         "## Test commands\n```sh\nnpm test\nnpm test -- --watch\n```",
+        "## Where we stand\n### Test commands\n- `curl localhost`",
         "## Validation Commands\n- `npm run dev`",
     ],
 )
@@ -277,3 +280,8 @@ def test_a_fence_may_quote_a_document_that_has_fences():
 def test_what_stands_under_a_finished_phase_is_done():
     plan = parse("## Phase 1 ✅\n### 1.1 A\n### 1.2 B\n## Phase 2\n### 2.1 C")
     assert [todo.status for todo in plan.todos] == ["done", "done", "open"]
+    assert parse("# Fixes (done)\n## Task 1: A").todos[0].status == "done"
+
+
+def test_a_status_in_code_says_nothing_of_the_task():
+    assert parse("## Task 1: A\n```js\nstatus: 'completed'\n```").todos[0].status == "open"
