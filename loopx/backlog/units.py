@@ -69,6 +69,12 @@ def _tasks(outline: Outline, work: list[Entry], report: Report) -> list[Heading]
     with_work = with_ancestors(entry.heading for entry in work)
     with_ids = with_ancestors(entry.heading for entry in work if _has_id(entry))
     ticked, sizes = _series(with_work), _series(outline.headings)
+    # A few checkboxes in the chapters of a design do not make its chapters the work.
+    is_ticked = any(
+        one.label.kind != "other" or 2 * ticked[one.place.series] > sizes[one.place.series]
+        for one in with_work
+        if one.label and one.place
+    )
     ticked_labels = {one.label.written for one in with_work if one.label and one.label.word}
     kinds: dict[Heading | None, words.Kind] = {}
     for heading in outline.headings:
@@ -87,7 +93,7 @@ def _tasks(outline: Outline, work: list[Entry], report: Report) -> list[Heading]
                     not with_ids and 2 * ticked[series] > sizes[series] and not heading.roles & BACKGROUND
                 )
                 counts = kind == "step" or is_gap
-            elif with_ids or ticked:  # other series, and second mentions of a phase, are background
+            elif with_ids or is_ticked:  # other series, and second mentions of a phase, are background
                 counts = (
                     label.written not in ticked_labels if series in ticked else bool(above and kind == "step")
                 )
@@ -97,7 +103,7 @@ def _tasks(outline: Outline, work: list[Entry], report: Report) -> list[Heading]
                 kinds[heading] = label.kind if label.kind != "other" else kind
     tasks = _outermost(outline.headings[0], kinds)
     for task in tasks if work else ():
-        if kinds[task] in ("phase", "other"):
+        if kinds[task] != "task" and task not in with_work:
             report.add("Phases without checkboxes, read as one todo each", f"line {task.line}")
     return tasks
 
@@ -140,9 +146,11 @@ def _unmarked(outline: Outline, tasks: list[Heading], report: Report) -> list[Un
     background = [one for one in (outline.title or outline.headings[0]).children if one.roles & BACKGROUND]
     fills_file = main and 2 * _length(main) > len(outline.lines) - _length(background)
     found = _announced(outline.headings[0])
+    sections: list[Unit] = [unit for unit in found if isinstance(unit, Heading) and unit.label]
+    found = sections or found
     # A series with a word of its own, such as "Fix 2", outweighs a list of changes beside it.
     if found and not (fills_file and main[0] not in found and main[0].label and main[0].label.word):
-        if prose > len(found) and not all(isinstance(unit, Heading) and unit.label for unit in found):
+        if not sections and prose > len(found):
             report.add("Read as the tasks, though much of the file is prose", f"from line {found[0].line}")
         return found
     items = [entry for entry in outline.entries if entry.text and not entry.heading.roles & BACKGROUND]

@@ -17,8 +17,8 @@ _NUMBERED: dict[Kind, str] = {
     "görev tugas задача задание завдання 任务 任務 タスク 作業 작업 태스크 مهمة المهمة कार्य",
     "step": "step story us iteration commit pr schritt étape paso passo stap krok steg adım langkah bước "
     "шаг крок 步骤 步驟 步 ステップ 手順 스텝 خطوة الخطوة",
-    "phase": "phase m milestone stage sprint session week day part chunk wave batch epic meilenstein woche "
-    "teil jalon semaine fase etapa hito semana día dia bloque faza etap aşama tahap đoạn этап фаза спринт "
+    "phase": "phase m milestone stage sprint session week day chunk wave batch epic meilenstein woche "
+    "jalon semaine fase etapa hito semana día dia bloque faza etap aşama tahap đoạn этап фаза спринт "
     "неделя день етап 阶段 階段 里程碑 周 フェーズ 段階 단계 مرحلة المرحلة चरण",
 }
 KINDS = {word: kind for kind, known in _NUMBERED.items() for word in known.split()}
@@ -63,16 +63,16 @@ _ROLES: dict[Role, str] = {
     "criteria": _CRITERIA,
     "later": _LATER,
     "tests": rf"^(?:\S+ )?(?:{_CHECKING})\S*(?: (?:plan|checklist|steps|strategy))?$",
-    "done": rf"^(?:{_DONE})(?: (?:tasks|items|work))?$",
+    "done": rf"^(?:{_DONE})(?: tasks| items| work| features|内容|事项)?$",
     "optional": rf"^(?:{_OPTIONAL})",
-    "context": rf"^(?:\S+ )?(?:{_CONTEXT})$",
+    "context": rf"^(?:\S+ )?(?:{_CONTEXT})$|^(?:option|alternative|opci[oó]n|вариант|选项|方案) ?[a-d]\b",
     "work": _WORK,
 }
 _ROLE_PATTERNS = {role: re.compile(pattern) for role, pattern in _ROLES.items()}
 _BRACKETED = re.compile(r"[(（\[]([^()（）\[\]]*)[)）\]]")
 
 SAYS_DONE = re.compile(
-    rf"(?i)(?:^|: )\W{{0,3}}[✅✔✓☑]|[✅✔✓☑]\W{{0,9}}(?:$|\d|{_DONE})|^~~.*~~$"
+    rf"(?i)(?:^|: )\W{{0,3}}[✅✔✓☑]|[✅✔✓☑]\W{{0,9}}(?:$|\d|{_DONE})|^[\d. ]*+~~.+~~(?:$| [—–-])"
     rf"|[(\[（—–:-] ?\*{{0,2}}(?:{_DONE})\*{{0,2}}(?:[)\]）]|$| - )"
 )
 STATUS_DONE = re.compile(rf"(?im)^\W{{0,6}}(?:status|estado|statut|статус|状态|状態)\W{{1,9}}(?:{_DONE})\b")

@@ -99,6 +99,8 @@ def test_a_plan_with_all_its_parts():
         ("# Shop\n- A\n- B", "A,B"),
         ("## Fix 1: A\nx\n\ny\n## Fix 2: B\nx\n\ny\n## File changes\n- z", "A,B"),
         ("## 1. Scope\nx\n## 2. Work\n### 2.1 Phase 1: A\nx\n### 2.2 Phase 2: B\ny", "A,B"),
+        ("# Tasks\n## List\n### 1. A\nx\n### 2. B\ny\n## Graph\nz\n## Tips\nz", "A,B"),
+        ("## Part 1\nx\n## Part 2\n### Phase 1: A\n### Phase 2: B\n## Part 3\n### Checklist\n- [ ] x", "A,B"),
         ("# Shop\n・A\n・B", "A,B"),
         ("## Urgent\n### [ ] A\n- x\n### [ ] B\ny\n## Earlier\n- [x] C", "A,B,C"),
         ("## Steps\n1. A\n2. B\n### What stays\n- x", "A,B"),
@@ -153,6 +155,7 @@ def test_a_doubt_is_reported(text, expected, doubt):
         "## Acceptance criteria\n- [ ] It is fast",
         "One.\n\nTwo.\n\nThree.\n\nFour:\n- red\n- green",
         "## Option A\nx\n## Option B\ny",
+        "## Next steps\n### Option A: x\nx\n### Option B: y\ny",
         "## 1. Rakenne\n### Palvelin\nx\n## 2. Tiedot\n### Taulut\ny",
         "## A\n- x\n## B\n- x\n## C\n- x\n## D\n- x",
     ],
@@ -280,6 +283,7 @@ def test_a_fence_may_quote_a_document_that_has_fences():
 def test_what_stands_under_a_finished_phase_is_done():
     plan = parse("## Phase 1 ✅\n### 1.1 A\n### 1.2 B\n## Phase 2\n### 2.1 C")
     assert [todo.status for todo in plan.todos] == ["done", "done", "open"]
+    assert parse("# TODO\n## 1. ~~A~~ - no bug\n## 2. B").todos[0].status == "done"
     assert parse("# Fixes (done)\n## Task 1: A").todos[0].status == "done"
 
 
