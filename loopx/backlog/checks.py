@@ -49,7 +49,8 @@ def _commands(heading: Heading) -> tuple[list[str], list[int]]:
         elif block.type != "html_block":
             for number, line in enumerate(block.content.strip().split("\n"), markdown.span(block).start):
                 found = _COMMAND.fullmatch(re.sub(r"^\[[ xX]\] ", "", line.strip()))
-                if found and block.type == "inline":
+                is_sentence = block.level < 3 and not line.rstrip().endswith("`")  # outside a list
+                if found and block.type == "inline" and not is_sentence:
                     commands.append(found[2].strip())
                 else:
                     others.append(number)

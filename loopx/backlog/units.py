@@ -70,11 +70,8 @@ def _tasks(outline: Outline, work: list[Entry], report: Report) -> list[Heading]
     with_ids = with_ancestors(entry.heading for entry in work if _has_id(entry))
     ticked, sizes = _series(with_work), _series(outline.headings)
     # A few checkboxes in the chapters of a design do not make its chapters the work.
-    is_ticked = any(
-        one.label.kind != "other" or 2 * ticked[one.place.series] > sizes[one.place.series]
-        for one in with_work
-        if one.label and one.place
-    )
+    named = _series(one for one in with_work if one.label and one.label.kind != "other")
+    mostly_ticked = {series for series in ticked if 2 * ticked[series] > sizes[series]}
     ticked_labels = {one.label.written for one in with_work if one.label and one.label.word}
     kinds: dict[Heading | None, words.Kind] = {}
     for heading in outline.headings:
@@ -89,11 +86,9 @@ def _tasks(outline: Outline, work: list[Entry], report: Report) -> list[Heading]
             if heading in with_work or label.kind == "task":
                 counts = label.kind in ("task", "step")
             elif label.kind == "other":  # "2.1" under "Phase 2", or one section of many with checkboxes
-                is_gap = (
-                    not with_ids and 2 * ticked[series] > sizes[series] and not heading.roles & BACKGROUND
-                )
+                is_gap = series in mostly_ticked and not (with_ids or heading.roles & BACKGROUND)
                 counts = kind == "step" or is_gap
-            elif with_ids or is_ticked:  # other series, and second mentions of a phase, are background
+            elif with_ids or named or mostly_ticked:  # other series, and a phase named again, are background
                 counts = (
                     label.written not in ticked_labels if series in ticked else bool(above and kind == "step")
                 )
@@ -141,33 +136,35 @@ def _unmarked(outline: Outline, tasks: list[Heading], report: Report) -> list[Un
             return []
         report.add("Short phases read as a summary of the numbered sections", f"line {tasks[0].line}")
         return [*main]
-    blocks = [block for heading in outline.headings for block in heading.blocks if block.type != "html_block"]
-    prose = sum(block.content.count("\n") + 1 for block in blocks)
     background = [one for one in (outline.title or outline.headings[0]).children if one.roles & BACKGROUND]
-    fills_file = main and 2 * _length(main) > len(outline.lines) - _length(background)
     found = _announced(outline.headings[0])
-    sections: list[Unit] = [unit for unit in found if isinstance(unit, Heading) and unit.label]
-    found = sections or found
+    found = [unit for unit in found if isinstance(unit, Heading) and unit.label] or found
     # A series with a word of its own, such as "Fix 2", outweighs a list of changes beside it.
-    if found and not (fills_file and main[0] not in found and main[0].label and main[0].label.word):
-        if not sections and prose > len(found):
-            report.add("Read as the tasks, though much of the file is prose", f"from line {found[0].line}")
-        return found
+    is_named = any(one.label and one.label.word and one not in found for one in main[:1])
+    if (is_named or not found) and 2 * _length(main) > len(outline.lines) - _length(background):
+        found = [*main]
+    found = found or [*_few_lists(outline)]
+    is_only_a_list = all(
+        not one.blocks and (one.level == 0 or one is outline.title) for one in outline.headings
+    )
+    if found and not is_only_a_list:
+        report.add("Tasks guessed from the layout, without checkboxes", f"from line {found[0].line}")
+    return found
+
+
+def _few_lists(outline: Outline) -> list[Entry]:
+    """The one numbered list, or all items of a file that is little but lists."""
+    blocks = [block for heading in outline.headings for block in heading.blocks if block.type != "html_block"]
     items = [entry for entry in outline.entries if entry.text and not entry.heading.roles & BACKGROUND]
-    lists, is_bare = len({entry.heading for entry in items}), prose <= min(_MAX_PROSE_LINES, len(items))
+    is_bare = sum(block.content.count("\n") + 1 for block in blocks) <= min(_MAX_PROSE_LINES, len(items))
+    lists = len({entry.heading for entry in items})
+    if lists > (_MAX_LISTS if is_bare else 1):
+        return []
     numbered = [entry for entry in items if entry.number and not entry.parent]
     is_one_list = len(numbered) > 1 and all(int(one.number) == count for count, one in enumerate(numbered, 1))
-    if fills_file:
-        found = [*main]
-    elif is_bare and lists == 1:
-        return [*items]
-    elif is_one_list and lists <= (_MAX_LISTS if is_bare else 1):
-        found = [*numbered]
-    elif is_bare and lists <= _MAX_LISTS:
-        found = [*items]
-    if found:
-        report.add("Read as the tasks, though no heading calls them so", f"from line {found[0].line}")
-    return found
+    if is_one_list and not (is_bare and lists == 1):
+        return numbered
+    return items if is_bare else []
 
 
 def _length(headings: Sequence[Heading]) -> int:
@@ -199,7 +196,8 @@ def _announced(heading: Heading) -> list[Unit]:
     if numbered:
         return numbered
     described = {part for part in parts if part.blocks and not _numbered(part)}
-    todos = described if len(described) > 1 and 2 * len(described) > len(parts) else set()
+    others = sum(len(part.children) or 1 for part in parts if part not in described)
+    todos = described if len(described) > max(others, 1) else set()
     found: list[Unit] = [*items]
     for part in parts:
         found += [part] if part in todos or (todos and not part.children) else _announced(part)

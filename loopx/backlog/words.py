@@ -53,7 +53,7 @@ _WORK = (
     rf"{_TODO}|\b(?:steps|task|^(?:\w+ )?implementation(?: plan| order)?$|changes(?: required| needed)?$"
     r"|^plan$|^fixes$|schritte|umsetzung|änderungen|étapes|pasos|cambios|passos|шаги|изменения|^план$)\b"
     r"|步骤|步驟|任务|改动|(?:修改|变更|実装|変更)(?:内容|方案|清单)|实[施现]计划|手順|작업"
-    r"|구현 단계|변경 사항"
+    r"|구현 단계|변경 사항|^files to (?:modify|change)$|^修改文件$"
 )
 # The word ends the name, or stands before a colon: "Todo app" is no list.
 TODO_LIST = re.compile(rf"(?i)(?:{_TODO})(?: ?list|事项|清单|列表|リスト)?\W*(?:[:：]|\.md$|$)")

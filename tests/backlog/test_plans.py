@@ -100,7 +100,7 @@ def test_a_plan_with_all_its_parts():
         ("## Fix 1: A\nx\n\ny\n## Fix 2: B\nx\n\ny\n## File changes\n- z", "A,B"),
         ("## 1. Scope\nx\n## 2. Work\n### 2.1 Phase 1: A\nx\n### 2.2 Phase 2: B\ny", "A,B"),
         ("# Tasks\n## List\n### 1. A\nx\n### 2. B\ny\n## Graph\nz\n## Tips\nz", "A,B"),
-        ("## Part 1\nx\n## Part 2\n### Phase 1: A\n### Phase 2: B\n## Part 3\n### Checklist\n- [ ] x", "A,B"),
+        ("## Part 1\nx\n## Part 2\n### Phase 1: A\n### Phase 2: B\n## Part 3\n- [ ] C", "A,B,C"),
         ("# Shop\n・A\n・B", "A,B"),
         ("## Urgent\n### [ ] A\n- x\n### [ ] B\ny\n## Earlier\n- [x] C", "A,B,C"),
         ("## Steps\n1. A\n2. B\n### What stays\n- x", "A,B"),
@@ -127,12 +127,12 @@ def test_the_unit_is_what_the_author_calls_a_task(text, expected):
     ("text", "expected", "doubt"),
     [
         ("## Tehtävä 1\n- [ ] A\n## Tehtävä 2\n- [ ] B", "AB", "read as phases"),
-        ("## Tausta\n- x\n## Vaiheet\n1. A\n2. B", "AB", "no heading calls them so"),
-        ("## Tausta\n- A\n## Muuta\n- B", "AB", "no heading calls them so"),
-        ("# Shop\n## 1. A\nx\n## 2. B\ny", "AB", "no heading calls them so"),
+        ("## Tausta\n- x\n## Vaiheet\n1. A\n2. B", "AB", "guessed from the layout"),
+        ("## Tausta\n- A\n## Muuta\n- B", "AB", "guessed from the layout"),
+        ("# Shop\n## 1. A\nx\n## 2. B\ny", "AB", "guessed from the layout"),
         ("## Task 1: A\n- [ ] x\n## Extra\n- [ ] y", "A", "outside the tasks"),
         ("## Feature 1\n## Feature 2\n## Phase 1: A\n## Phase 2: B", "AB", "give no todo"),
-        ("## Steps\nOne.\n\nTwo.\n- A", "A", "much of the file is prose"),
+        ("## Steps\nOne.\n\nTwo.\n- A", "A", "guessed from the layout"),
         ("# TODO\n## Web\n- [ ] A\n## App\n- x", "A", "Bullets without a checkbox"),
         ("## 1. x\n- [ ] A\n## 2. y\n- [ ] B\n## 3. C\nz", "ABC", "without checkboxes"),
         ("## Task 1: A\n## Task 3: B", "AB", "out of sequence"),
@@ -289,3 +289,14 @@ def test_what_stands_under_a_finished_phase_is_done():
 
 def test_a_status_in_code_says_nothing_of_the_task():
     assert parse("## Task 1: A\n```js\nstatus: 'completed'\n```").todos[0].status == "open"
+
+
+def test_a_command_in_a_sentence_is_not_a_check():
+    plan = parse("## Validation Commands\n- `make`: fast\n\n> Note: `make all` is left out.\n## Task 1: A")
+    assert plan.verify == "make" and "not run" in notes(plan)
+
+
+def test_only_a_plain_list_is_read_without_a_doubt():
+    assert notes(parse("# Shop\n- A\n- B")) == ""
+    plan = parse("# TODO\n## Open\n### Web\n- A\n### App\n- B\n## Help\nAsk.\n## Links\nSee.")
+    assert titles(plan) == ["A", "B"] and "guessed" in notes(plan)
