@@ -84,7 +84,8 @@ def _fields(name: str, text: str) -> dict[str, str]:
         fields = yaml.load(source, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise invalid(f"the front matter of {name} is not valid YAML: {_flat(str(error))}") from None
-    if not ({"id", "title", "status"} <= set(fields) and _number(_flat(fields["id"]))):
+    is_complete = isinstance(fields, dict) and {"id", "title", "status"} <= fields.keys()
+    if not (is_complete and _number(_flat(fields["id"]))):
         raise invalid(f"the front matter of {name} needs an id, a title and a status")
     return {key: _flat(value) for key, value in fields.items()}
 

@@ -17,7 +17,7 @@ _PREFIX = r"(?!P[0-4]\b)[A-Z]{1,10}(?:-[A-Z]{1,10})?|#"
 
 _CODE = re.compile(rf"(?P<word>{_PREFIX})-?(?P<number>\d{{1,5}}{_PARTS}){_END}")  # T014
 _COUNTED = re.compile(rf"第? ?(?P<number>\d{{1,3}}|{_HANZI}) ?(?P<word>{_SUFFIXES})")  # 第2步
-_BARE = re.compile(rf"(?P<word>)(?P<number>\d{{1,3}}{_PARTS}|{_HANZI}(?=、))(?=[.):、]?\s|[.、]\D)")  # 2.3
+_BARE = re.compile(rf"(?P<word>)(?P<number>\d{{1,3}}{_PARTS}|{_HANZI}(?=、))(?=[.):、*]*+\s|[.、]\D)")  # 2.3
 _WORDED = re.compile(rf"(?P<word>{_WORD}(?: {_WORD})??)[ -]?#?(?P<number>{_COUNT}|{_LETTER}|{_HANZI}){_END}")
 _DECORATION = re.compile(r"(?:\[(?:[ xX]|P[0-4]?)\]|[^\w#`]|_){0,20}+")
 _SEPARATOR = " \t.:：、)]*_-\u2013\u2014"

@@ -217,6 +217,7 @@ def test_work_without_a_checkbox_may_say_that_it_is_done():
 
 def test_ids_are_the_authors_or_readable():
     plan = parse("- [ ] T001 A\n- [ ] T2 B\n- [ ] T2 Écrire le résumé final du projet\n- [ ] 日本語")
+    assert [todo.todo_id for todo in parse("- [ ] **1.1** A\n- [ ] **1.2** B").todos] == ["1.1", "1.2"]
     first, _, repeated, foreign = (todo.todo_id for todo in plan.todos)
     assert (first, repeated[:-4], foreign[:-6]) == ("T001", "ecrire-le-resume-", "todo-")
 
