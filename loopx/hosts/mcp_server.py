@@ -59,7 +59,8 @@ NOT_OFFERED = ("exit_code",)
 SCOPE = {"goal_id": "Needed only if there are several goals.", "agent_id": "Needed only in a team."}
 INSTRUCTIONS = (
     "Call should_run with begin_turn true, and do what its `brief` says. After the work, call settle with "
-    "begin_next true: its `brief` is that of the next turn. Stop when a brief says to do no work. "
+    "that turn_instance_id and begin_next true: its `brief` is that of the next turn. "
+    "Stop when a brief says to do no work. "
     "A command such as `loopx todo show ID` is the tool todo_show, and its flags are the tool's arguments."
 )
 

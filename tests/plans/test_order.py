@@ -74,6 +74,11 @@ def test_two_files_with_the_same_ids_do_not_collide_and_a_renamed_one_adds_nothi
     assert taken(spec, "a", "b", "c") == ["T001", "T001-2", None]
 
 
+def test_importing_an_export_leaves_the_order_alone(spec):
+    assert spec("todo import", spec("export --markdown")["output"], **AGENT)["added"] == 0
+    assert taken(spec, "a", "b") == ["T001", None]
+
+
 def test_any_unambiguous_start_of_an_id_will_do(world):
     for name in ("parser", "parser-tests", "printer", "manual"):
         world.add(name, f"--todo-id {name}")

@@ -106,9 +106,7 @@ def hold(state: State, edits: Sequence[PlanEdit], earlier: Gate | None, now: flo
 
 def _essence(edit: PlanEdit) -> object:
     """A series is named after its heading, and a new name for it is no new question."""
-    if edit.subject == ORDER:
-        return [(name, list(places.values())) for name, places in edit.fields.items()]
-    return edit.subject, edit.fields
+    return list(edit.blocks) if edit.subject == ORDER else (edit.subject, edit.fields)
 
 
 def decide(state: State, now: float, *, is_approved: bool) -> None:

@@ -38,7 +38,7 @@ def todo_text(scene: Scene, todo: Todo, title: str) -> Iterator[Part]:
         sections = [scene.state.plan_documents[source].sections[index] for index in item.sections]
         place = "/".join(filter(None, [source, item.file])) + (f", line {item.line}" if item.line else "")
         headings = (f"{heading}\n{body}".strip() for heading, body in sections)
-        if not item.removed_at:
+        if sections or item.file:
             yield Quote(f"Where {name} stands in the plan", "\n\n".join([place, *headings]), more, weight=2)
         is_cut = bool(item.long_text)
     yield Quote(title, text if todo.added_by == "owner" else mask(text), more, 8, is_partial=is_cut)
@@ -47,8 +47,10 @@ def todo_text(scene: Scene, todo: Todo, title: str) -> Iterator[Part]:
 
 
 def neighbours(scene: Scene) -> Iterator[Part]:
-    """Short for a goal without a plan file, whose brief should stay small."""
-    state, most = scene.state, 3 if scene.state.plan_documents or scene.subject == PLAN else 1
+    """Few for a bare list of todos, whose brief should stay small."""
+    state = scene.state
+    has_text = any(document.preamble or document.sections for document in state.plan_documents.values())
+    most = 3 if has_text or scene.subject == PLAN else 1
     lines = [
         f"done {name}: {cut(title, 40 * most)} -> {cut_middle(' '.join(evidence.split()), 70 * most)}"
         for name, (title, evidence) in list(state.last_done.items())[-most:]

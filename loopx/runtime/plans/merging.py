@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from loopx.backlog.items import Backlog, TodoItem
-from loopx.control_plane.model.plan_records import ORDER, PlanDocument, PlanEdit
+from loopx.control_plane.model.plan_records import ORDER, PlanDocument, PlanEdit, PlanItem
 from loopx.control_plane.model.records import PLAN, Gate, Monitor, Todo
 from loopx.control_plane.model.values import cut, some
 from loopx.control_plane.transitions import authority, goals, plan_edits, plan_review, todos
@@ -52,7 +52,7 @@ class Merge:
         plan_edits.apply(state, self.applied, now)
         if self.added and not self.applied:
             todos.refuse_cycles(todos.dependency_graph(state))
-        if comparing.sort_as_filed(state, self.items):
+        if comparing.sort_as_filed(state, self._own_items()):
             state.touch(now)
         if self.mode != "import":
             self.gate = plan_edits.hold(state, self.held, earlier, now)
@@ -135,10 +135,17 @@ class Merge:
         """For a todo that has no record of its item, whatever the file says now is news."""
         return {"after": [name for name in todo.after if name in self.replaced]}
 
+    def _own_items(self) -> dict[str, PlanItem]:
+        """A todo keeps the order of its first file when it is imported again, as from an export."""
+        if self.mode != "import":
+            return self.items
+        homes = {name: self.state.plan_item(name) for name in self.items}
+        return {name: self.items[name] for name, home in homes.items() if not home or home[0] == self.source}
+
     def _order_edit(self) -> PlanEdit | None:
         if self.document.order == self.old_document.order and self._held(ORDER) is NO_EDIT:
             return None
-        return comparing.order_edit(self.state, self.items, [*self._held(ORDER).added, *self.added])
+        return comparing.order_edit(self.state, self._own_items(), [*self._held(ORDER).added, *self.added])
 
     def _check_edit(self) -> PlanEdit | None:
         present, said, says = self.state.goal.verify, self.old_document.verify, self.document.verify
