@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 Status = Literal["open", "done", "cancelled"]
+TICKS = ("x", "X", "✓", "✔", "✅")
 
 
 class TodoItem(NamedTuple):

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopx.backlog import words
-from loopx.backlog.items import LineMark, Status
+from loopx.backlog.items import TICKS, LineMark, Status
 from loopx.backlog.outline import BOX, HEADING_BOX, Entry, Heading, Outline
 from loopx.backlog.report import Report
 
-TICKS = ("x", "X", "✓", "✔", "✅")
 _QUESTIONS = ("?", "!")
 _REQUIREMENTS = re.compile(r"[_*]+Requirements?:")
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 import orjson
 
-from loopx.backlog.items import JsonMark, LineMark
-from loopx.backlog.progress import TICKS
+from loopx.backlog.items import TICKS, JsonMark, LineMark
 from loopx.errors import LoopxError
 
 _JSON_TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"|[{}\[\],:]|[^\s{}\[\],:"]++')

@@ -73,7 +73,7 @@ def _wants_text(argv: Sequence[str]) -> bool:
             break
         if before == "--format" or word.startswith("--format="):
             chosen = word.removeprefix("--format=").lower()
-    return chosen == "text"
+    return chosen in ("text", "brief")  # what has no brief is shown as text
 
 
 def _bind(argv: Sequence[str]) -> "Call | None":
@@ -90,7 +90,8 @@ def _execute(call: "Call", *, as_text: bool) -> Result:
     from loopx.runtime import binding
 
     watch = call.arguments.get("watch", False)
-    if as_text and call.name not in ("hook", "mcp"):
+    is_brief = str(call.arguments.get("format")).lower() == "brief"  # which is on the per-turn path
+    if as_text and not is_brief and call.name not in ("hook", "mcp"):
         from loopx.cli import terminal
 
         return terminal.attend(call.name, lambda: binding.execute(None, call), watch=watch)
@@ -111,6 +112,8 @@ def _finish(name: str, arguments: Result, result: Result, *, as_text: bool) -> i
                 print(f"loopx: {error['message']}. {error['hint']}", file=sys.stderr)
             elif result and name == "hook":
                 _print_json(result)
+        elif "brief" in result:
+            sys.stdout.buffer.write(result["brief"].encode())
         elif as_text:
             from loopx.cli import terminal
 

@@ -115,15 +115,15 @@ def _packet(ctx: Context, thread: Thread) -> "Packet":
     )
 
 
-def _briefing(packet: Mapping[str, Any]) -> str:
+def _briefing(ctx: Context, packet: Mapping[str, Any]) -> str:
     from loopx.hosts import prompts
     from loopx.runtime.wiring import loopx_word
 
-    return prompts.for_thread(packet, loopx_word())
+    return prompts.for_thread(ctx, packet, loopx_word())
 
 
 def _start(ctx: Context, host: HookedName, payload: Payload, thread: Thread) -> "HookAnswer":
-    return _add_context(payload, _briefing(_packet(ctx, thread)))
+    return _add_context(payload, _briefing(ctx, _packet(ctx, thread)))
 
 
 def _stop(ctx: Context, host: HookedName, payload: Payload, thread: Thread) -> "HookAnswer":
@@ -140,7 +140,7 @@ def _stop(ctx: Context, host: HookedName, payload: Payload, thread: Thread) -> "
             continuations=count, continued_after=last_turn, continued_at=tx.now
         )
         tx.commit("thread.continued")
-    return _block(_briefing(packet))
+    return _block(_briefing(ctx, packet))
 
 
 def _subject(tx: Transaction, thread: Thread) -> str:

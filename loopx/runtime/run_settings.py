@@ -10,7 +10,7 @@ from loopx.agents.catalog import HostName
 from loopx.control_plane.model import values
 from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError, usage
-from loopx.runtime.options import Capabilities, Ttl
+from loopx.runtime.options import Capabilities, Ttl, Unordered
 from loopx.runtime.signature import OWNERS_OWN, Parameter, options_in
 from loopx.system import settings
 
@@ -53,6 +53,7 @@ class RunSettings(AgentSettings, GoalTerms, total=False):
     agent_cmd: Annotated[str | None, "Or any shell command that takes a prompt on stdin.", values.system_text]
     acp: Annotated[str | None, "Or any command that speaks the Agent Client Protocol.", values.system_text]
     plan: Annotated[str | None, "The plan to work through. Each file has its own goal.", values.system_text]
+    unordered: Unordered
     once: Annotated[bool, "At most one turn, and no sleeping: for cron."]
     workers: Annotated[
         int | None, "Agents at a time, named AGENT-1, AGENT-2, ... Default 1.", values.between(1, 64)

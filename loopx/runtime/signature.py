@@ -143,6 +143,10 @@ def stored_options(group: type, given: Mapping[str, object]) -> dict[str, Any]:
 
 def _accept(ctx: Context, parameter: Parameter, value: Any) -> Any:
     value = parameter.convert(value)
+    if value and values.todo_reference in parameter.checks:
+        from loopx.runtime.todo_ids import resolve
+
+        return [resolve(ctx, item) for item in value] if parameter.repeats else resolve(ctx, value)
     if not (value and parameter.is_prose):
         return value
     from loopx.system import secrets

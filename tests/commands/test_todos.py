@@ -142,7 +142,7 @@ def test_an_import_is_one_commit_and_adds_nothing_twice(world):
     ("content", "code"),
     [
         (b"- [ ] caf\xe9\n", "invalid_file"),
-        (b"- [ ] ok\n- [ ] " + b"x" * 20_000, "limit_exceeded"),
+        (b"- [ ] ok\n- [ ] long verify: `" + b"x" * 20_000 + b"`", "limit_exceeded"),
         (b"", "invalid_file"),
     ],
     ids=["latin-1", "too long", "empty"],

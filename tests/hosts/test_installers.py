@@ -180,6 +180,7 @@ def test_the_heartbeat_prompt_is_thin_never_changes_and_its_command_begins_a_tur
     world.add("a")
     assert world("heartbeat-prompt --agent-id codex")["text"] == text
     assert len(text) < 1000
-    packet = world(text.splitlines()[0].removeprefix("Run: "))
-    assert (packet["agent_id"], packet["should_run"]) == ("codex", True)
-    assert (packet.kinds[0], bool(packet["turn"])) == ("scheduler_ack", True)
+    brief = world.raw(text.splitlines()[0].removeprefix("Run: "))[0]
+    ack, settle = [line for line in brief.splitlines() if line.startswith("  loopx ")]
+    assert "FREQ=MINUTELY;INTERVAL=3" in world(ack)["applied_rrule"]
+    assert world(settle.replace("OUTCOME", "done"))["effect_id"].startswith("g:codex:todo-1:")

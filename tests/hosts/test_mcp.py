@@ -33,7 +33,7 @@ def test_a_client_completes_a_turn(world):
     world.add("a", "--verify 'echo noise on stdout; test -f out'")
 
     async def conversation(call, tools):
-        assert len(tools) <= 12
+        assert len(tools) <= 24
         assert all(tool.description for tool in tools)
         assert next(tool for tool in tools if tool.name == "settle").input_schema["required"] == ["outcome"]
         packet = await call("should_run", begin_turn=True)

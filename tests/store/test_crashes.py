@@ -35,6 +35,9 @@ MUTATING = {
     "goal move": "",
     "todo add": "New",
     "todo import": "PLAN.md",
+    "plan sync": "PLAN.md",
+    "lesson add": "New",
+    "lesson remove": "lesson-1",
     "todo update": "free --priority P1",
     "todo complete": "free",
     "todo cancel": "free",
@@ -66,7 +69,7 @@ MUTATING = {
     "memory record": "goal other --outcome 1",
     "memory forget": "goal",
 }
-FIRST = {"goal resume": "goal pause", "goal reopen": "goal close"}
+FIRST = {"lesson remove": "lesson add Old", "goal resume": "goal pause", "goal reopen": "goal close"}
 # Each call of these is an event of its own, so a repeat after the commit is a second one.
 COUNTED_EACH_TIME = ("episode ", "memory record", "monitor poll")
 # These only read the state, or write to it through the commands above.

@@ -8,20 +8,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Unpack
 
+from loopx.backlog.items import Backlog
 from loopx.commands import quota
 from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Alert
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError, explained
-from loopx.hosts.driver import goal_choice, plan_file, stops, terms
+from loopx.hosts.driver import goal_choice, stops, terms
 from loopx.hosts.driver.approval import HELD, ProjectSettings
 from loopx.hosts.driver.loop import Driver
+from loopx.hosts.driver.plan_file import PlanFollower
 from loopx.hosts.driver.progress import Progress
 from loopx.hosts.driver.roster import Roster
 from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.witness import Witness
 from loopx.runtime import importing, projects, run_settings, runs
 from loopx.runtime.context import Context
+from loopx.runtime.plans import syncing
 from loopx.runtime.run_settings import Resolved, RunSettings
 from loopx.runtime.signature import command
 from loopx.system import process, secrets
@@ -53,21 +56,26 @@ def run(
     roster, plan_path = Roster(settings), _plan_path(ctx, settings, project)
     if ctx.dry_run:
         return {"ok": True, "would_do": _preview(ctx, plan_path, settings)}
+    reading = syncing.read(plan_path) if plan_path else None
+    backlog = reading.plan if reading else None
     ctx = goal_choice.for_project(
         ctx.derive(via="driver"), plan_path, may_create=bool(plan_path or settings.run.get("objective"))
     )
     witness = Witness(ctx)
     with Progress() as progress, process.termination_as_interrupt():
         try:
-            ctx = _find_goal(ctx, plan_path, settings, roster, witness, accept_loss=accept_loss)
+            ctx = _find_goal(ctx, plan_path, backlog, settings, roster, witness, accept_loss=accept_loss)
         except LoopxError as error:
             if error.code in ("state_lost", "state_damaged"):
                 stops.tell_without_state(witness, error)
             raise
-        _prepare(ctx, plan_path, settings, project, progress)
+        _prepare(ctx, settings, project)
+        plan = PlanFollower(ctx)
+        for line in plan.start(plan_path, reading, unordered=settings.run.get("unordered", False)):
+            progress.say(line)
         witness.note(ctx)
         with project.exposed(text):
-            return _drive(Driver(Shared(ctx, settings, roster, progress), witness))
+            return _drive(Driver(Shared(ctx, settings, roster, progress, plan), witness))
 
 
 def _plan_path(ctx: Context, settings: Resolved, project: ProjectSettings) -> str | None:
@@ -79,7 +87,7 @@ def _plan_path(ctx: Context, settings: Resolved, project: ProjectSettings) -> st
 
 def _preview(ctx: Context, plan_path: str | None, settings: Resolved) -> str:
     if plan_path:
-        return f"import {len(importing.read(plan_path).todos)} todos, then drive the goal"
+        return f"import {len(importing.read_document(plan_path).todos)} todos, then drive the goal"
     if settings.run.get("objective") and not goal_choice.has_goals(ctx):
         return "create a goal, have it planned, then drive it"
     capabilities = settings.run.get("available_capability", ())
@@ -89,6 +97,7 @@ def _preview(ctx: Context, plan_path: str | None, settings: Resolved) -> str:
 def _find_goal(
     ctx: Context,
     plan_path: str | None,
+    backlog: Backlog | None,
     settings: Resolved,
     roster: Roster,
     witness: Witness,
@@ -96,7 +105,7 @@ def _find_goal(
     accept_loss: bool,
 ) -> Context:
     """The goal to drive, which is created if there is none."""
-    backlog, objective = importing.read(plan_path) if plan_path else None, settings.run.get("objective")
+    objective = settings.run.get("objective")
     if plan_path and backlog:
         found = goal_choice.with_plan(ctx, plan_path, backlog)
     elif objective:
@@ -110,16 +119,14 @@ def _find_goal(
         if not accept_loss:
             witness.require_none_lost()
         witness.forget_vanished()
-        return goal_choice.create(ctx, plan_path, terms.given(settings), len(backlog.todos) if backlog else 0)
+        return goal_choice.create(ctx, plan_path, terms.given(settings), backlog)
     if not accept_loss:
         witness.require_whole(found)
     return found
 
 
-def _prepare(
-    ctx: Context, plan_path: str | None, settings: Resolved, project: ProjectSettings, progress: Progress
-) -> None:
-    """Bring the goal up to date with its project, its settings and its plan."""
+def _prepare(ctx: Context, settings: Resolved, project: ProjectSettings) -> None:
+    """Bring the goal up to date with its project and its settings."""
     ctx.store.protect()
     projects.take_in(ctx)
     terms.apply(ctx, settings)
@@ -132,9 +139,6 @@ def _prepare(
             if line.startswith(tuple(settings.run.get("allow", ()))):
                 del tx.state.refused[line]
         tx.commit("run.started")
-    if plan_path:
-        for note in plan_file.take_in(ctx, plan_path, importing.read(plan_path)):
-            progress.say(f"not imported: {note}")
 
 
 def _drive(driver: Driver) -> "results.RunSummary":

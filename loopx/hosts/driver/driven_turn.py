@@ -86,11 +86,11 @@ class DrivenTurn:
     def _run_agent(self, slot_descriptor: int, share_usd: float | None) -> None:
         self.folder.create()
         driven = self.slot.driven(self.name, self.agent.name, self.root, self.ctx)
-        carry_out = partial(requests.carry_out, self.ctx, driven, closing=self.shared.chores.alone)
+        carry_out = partial(requests.carry_out, self.ctx, driven, closing=self.shared.closing)
         desk = Desk(self.folder.exchange, carry_out, partial(fingerprint, self.root))
         self.watcher.busy = desk.is_busy
         launch, started = patiently(partial(self._launch, slot_descriptor, share_usd)), time.monotonic()
-        with desk.serving():
+        with self.shared.plan.agent_at_work(), desk.serving():
             self.result = session.run_session(
                 self.program, launch, self.slot.transcript(self.name), self.watcher
             )
@@ -157,7 +157,7 @@ class DrivenTurn:
         return [report]
 
     def _settle(self, effects: Effects, reports: Sequence[Report]) -> None:
-        settlement.require(settlement.settle(effects, reports, self.shared.chores.alone()))
+        settlement.require(settlement.settle(effects, reports, self.shared.closing()))
 
     def _note_host(self, settled: Turn) -> None:
         error, name = self.result.error, self.agent.name

@@ -13,7 +13,7 @@ from loopx.control_plane.model.reasons import TABLE
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.transitions import cooldowns
 from loopx.errors import LoopxError
-from loopx.hosts.driver import plan_file, recovery, slots, stops, terms
+from loopx.hosts.driver import recovery, slots, stops, terms
 from loopx.hosts.driver.driven_turn import DrivenTurn
 from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.slots import WorkerSlot
@@ -113,6 +113,7 @@ class Driver:
 
     def _round(self, ctx: Context) -> None:
         name, started = ctx.named_agent or "", time.time()
+        self.shared.follow_plan()
         with ctx.read() as tx:
             revision, has_peers = tx.ledger.revision, bool(tx.state.turns)
         recovery.tend_slots(self.ctx, self.shared.folder, self.shared.ttl, self.progress)
@@ -128,16 +129,22 @@ class Driver:
                 slot.clear_note()
         if idle is None:
             return
+        if idle.code == "goal_closed":
+            self.shared.follow_plan()  # new items open it again
+            if ctx.peek().status != "closed":
+                return
         if idle.ends_run or (self.shared.once and idle is not PEERS_FIRST):
             self._stop(idle)
             return
         if idle is not PEERS_FIRST:
             self.progress.doing(name, f"waiting: {idle.reason}")
-            plan_file.note_if_unchanged(self.ctx)
         # By the wall clock, which goes on while a laptop sleeps.
         deadline = started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if has_peers else idle.seconds)
         while not self.stopped and (left := deadline - time.time()) > 0:
-            if ctx.store.wait(ctx.goal_id, revision, min(left, SLICE_SECONDS)):
+            if (
+                ctx.store.wait(ctx.goal_id, revision, min(left, SLICE_SECONDS))
+                or self.shared.plan.has_changed()
+            ):
                 break
 
     def _ask(self, ctx: Context, turn_id: str | None) -> "Packet":
@@ -189,11 +196,11 @@ class Driver:
 
     def _do_last_chores(self, ctx: Context) -> None:
         """Close the goal if the last turn finished it, and tell the owner what is left to tell."""
+        self.shared.follow_plan()
         for kind in ("close_goal", "notify"):
             steps = EffectTurn.from_packet(self._ask(ctx, None)).next_effect.program.ordered_steps
             chores = self.shared.chores
             chores.do(ctx, [step for step in steps if step.kind == kind], chores.finished, wait=True)
-        plan_file.note_if_unchanged(self.ctx)
 
     def _drive(self, turn: DrivenTurn, descriptor: int, share_usd: float | None) -> None:
         worker, subject, roster = turn.turn.agent_id, turn.turn.subject, self.shared.roster

@@ -1,11 +1,14 @@
 """What all the workers of one run have in common."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from loopx.agents.prices import Price
 from loopx.control_plane.model import values
 from loopx.hosts.driver.budget import Budget
 from loopx.hosts.driver.chores import Chores
+from loopx.hosts.driver.plan_file import PlanFollower
 from loopx.hosts.driver.progress import Progress
 from loopx.hosts.driver.roster import Roster
 from loopx.runtime import runs
@@ -16,9 +19,12 @@ IDLE_TIMEOUT = "15m"
 
 
 class Shared:
-    def __init__(self, ctx: Context, settings: Resolved, roster: Roster, progress: Progress) -> None:
+    def __init__(
+        self, ctx: Context, settings: Resolved, roster: Roster, progress: Progress, plan: PlanFollower
+    ) -> None:
         run = settings.run
         self.ctx, self.settings, self.roster, self.progress = ctx, run, roster, progress
+        self.plan = plan
         self.folder = runs.folder(ctx, ctx.peek())
         self.once, self.workers = run.get("once", False), run["workers"] or 1
         self.capabilities = run.get("available_capability", ())
@@ -29,6 +35,17 @@ class Shared:
         self.budget = Budget(ctx, self.workers)
         self.chores = Chores(progress, once=self.once)
         self.usage_lock = threading.Lock()
+
+    def follow_plan(self) -> None:
+        for line in self.plan.look():
+            self.progress.say(line)
+
+    @contextmanager
+    def closing(self) -> Iterator[None]:
+        """Held while the goal may close, which it must not do on an old version of its plan."""
+        with self.chores.alone():
+            self.follow_plan()
+            yield
 
     def idle_limit(self, *, is_streamed: bool) -> float | None:
         """A plain command may well print nothing until it ends."""
