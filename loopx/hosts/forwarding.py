@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
@@ -52,6 +53,16 @@ def forward_call(folder: str, function: Callable[..., Any], arguments: Mapping[s
     return forwarded.result
 
 
+def is_kept(argv: Sequence[str]) -> bool:
+    """Whether the next run carries this out, if the driver has died."""
+    from loopx.runtime.binding import bind
+
+    with suppress(LoopxError):
+        call = bind(argv)
+        return call is not None and call.name in REPORTING
+    return False
+
+
 def _run_own_check(command: str, root: str, timeout: float) -> str:
     from loopx.runtime import checks
 
@@ -61,9 +72,9 @@ def _run_own_check(command: str, root: str, timeout: float) -> str:
 def _without_driver(argv: Sequence[str]) -> Forwarded | None:
     from loopx.runtime.binding import bind
 
-    if (call := bind(argv)) is None:
+    if bind(argv) is None:
         return None
-    if call.name not in REPORTING:
+    if not is_kept(argv):
         hint = "Finish your work and report it as usual: the report is kept for the next run."
         raise LoopxError("driver_gone", f"{GONE}, so nobody can answer", hint)
     return Forwarded("kept", {}, {"ok": True, "kept": f"{GONE}. The next run will carry this out."})

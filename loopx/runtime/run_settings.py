@@ -95,6 +95,7 @@ class Resolved(NamedTuple):
     prices: Mapping[str, Mapping[str, float]]
     tables: Mapping[str, AgentSettings]
     sources: Mapping[str, str]  # where each key's value came from
+    without_flags: Mapping[str, object]
 
 
 def resolve(flags: Mapping[str, object], project_text: str) -> Resolved:
@@ -103,23 +104,16 @@ def resolve(flags: Mapping[str, object], project_text: str) -> Resolved:
         _user_layer(),
         file_layer(settings.parse_toml(project_text, PROJECT_FILE), PROJECT_FILE),
         _environment_layer(),
-        Layer(
-            "flag",
-            {name: value for name, value in flags.items() if _is_given(value)},
-        ),
     ]
+    without_flags = {name: value for layer in layers for name, value in layer.values.items()}
+    layers.append(Layer("flag", {name: value for name, value in flags.items() if _is_given(value)}))
     merged: dict[str, Any] = {}
     sources: dict[str, str] = {}
     for source, given in layers:
         if len(chosen := [name for name in AGENT_CHOICES if name in given]) > 1:
             raise usage(f"{source}: give only one of host, agent-cmd and acp")
         if chosen and merged.get(chosen[0]) != given[chosen[0]] and merged.keys() & AGENT_CHOICES:
-            # The model and the arguments that went with the other agent do not fit this one.
-            merged = {
-                key: value
-                for key, value in merged.items()
-                if key not in (*AGENT_CHOICES, "model", "host_arguments")
-            }
+            merged = {key: value for key, value in merged.items() if not _goes_with_the_agent(key, value)}
         prices = {**merged.get("prices", {}), **given.get("prices", {})}
         merged |= given | ({"prices": prices} if prices else {})
         sources |= dict.fromkeys(given, source)
@@ -128,7 +122,15 @@ def resolve(flags: Mapping[str, object], project_text: str) -> Resolved:
     )
     tables = {name: merged[name] for name in TURN_TABLES if name in merged}
     sources = {name: source for name, source in sources.items() if name in merged}
-    return Resolved(run, merged.get("host_arguments", ()), merged.get("prices", {}), tables, sources)
+    arguments, prices = merged.get("host_arguments", ()), merged.get("prices", {})
+    return Resolved(run, arguments, prices, tables, sources, without_flags)
+
+
+def _goes_with_the_agent(key: str, value: Any) -> bool:
+    """Whether a setting would not fit another agent."""
+    if key in TURN_TABLES:
+        return "host" not in value
+    return key in (*AGENT_CHOICES, "model", "host_arguments")
 
 
 def _is_given(flag: object) -> bool:
@@ -174,15 +176,23 @@ def _known(table: object, names: Sequence[str]) -> dict[str, Any]:
     """A table by the names of its settings. Keys may be written with - or _."""
     if not isinstance(table, dict):
         raise usage("expected a table")
-    found = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    if unknown := [key for key in table if key.lower().replace("-", "_") not in names]:
-        from difflib import get_close_matches
-
-        spelt = [name if name in USERS_OWN_KEYS else name.replace("_", "-") for name in names]
-        close = get_close_matches(unknown[0].lower(), spelt, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(spelt)}."
-        raise usage(f"there is no setting {values.cut(unknown[0], 80)}", hint)
+    found = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name not in names:
+            raise usage(f"there is no setting {values.cut(key, 80)}", _suggestion(key, names))
+        if name in found:
+            raise usage(f"{name.replace('_', '-')} is given twice")
+        found[name] = value
     return found
+
+
+def _suggestion(key: str, names: Sequence[str]) -> str:
+    from difflib import get_close_matches
+
+    spelt = [name if name in USERS_OWN_KEYS else name.replace("_", "-") for name in names]
+    close = get_close_matches(key.lower(), spelt, 1)
+    return f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(spelt)}."
 
 
 def _from_file(name: str, value: Any) -> Any:
@@ -208,6 +218,8 @@ def _known_models(table: object) -> dict[str, Any]:
 
 def _price(model: str, row: object) -> dict[str, float]:
     with values.about(model):
+        if isinstance(row, dict) and any(isinstance(inner, dict) for inner in row.values()):
+            raise usage("TOML splits a name at each dot", 'Put the name in quotes, as in [prices."gpt-5.1"].')
         price = _known(row, PRICE_KEYS)
         if not {"input", "output"} <= price.keys() or not all(
             type(one) in (int, float) for one in price.values()
@@ -223,6 +235,8 @@ def _convert(option: Parameter, value: Any) -> Any:
         value = [value]
     elif option.name in options_in(AgentSettings) and isinstance(value, list):
         value = ",".join(map(str, value))
+    elif values.duration in option.checks and type(value) in (int, float):
+        value = str(value)  # so that the error asks for a unit
     try:
         return option.convert(value)
     except LoopxError as error:  # the caller names the key or the variable, and there was no flag

@@ -43,17 +43,16 @@ def environment() -> dict[str, str]:
 
 
 def inherit_from_parent() -> None:
-    """Take loopx's variables from the process that started this one, if it dropped them all on the way.
+    """Take those of loopx's variables that the process which started this one dropped on the way.
 
     Codex starts MCP servers so, and they would then use another store, or not know their turn.
     """
-    if any(name in os.environ for name in get_args(Variable)):
-        return
     import psutil
 
     with suppress(psutil.Error):
         inherited = psutil.Process(os.getppid()).environ()
-        os.environ.update({name: value for name, value in inherited.items() if name in get_args(Variable)})
+        for name in inherited.keys() & get_args(Variable):
+            os.environ.setdefault(name, inherited[name])
 
 
 def user_config_path() -> str:

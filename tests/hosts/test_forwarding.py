@@ -1,10 +1,14 @@
 """The driver carries out its agent's loopx commands."""
 
 import json
+import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
+from loopx.hosts.driver.desk import Desk
+from loopx.system import exchange
 from tests.hosts.support import (
     COUNT,
     DONE,
@@ -19,6 +23,7 @@ from tests.hosts.support import (
     status_of,
     until,
 )
+from tests.world import World
 
 pytestmark = posix_only
 
@@ -114,16 +119,17 @@ def test_with_the_driver_dead_the_report_is_kept_and_a_question_is_refused(world
     assert (len(lines(world, "started")), world("todo show todo-2")["todo"]["added_by"]) == (1, "agent")
 
 
-def test_an_mcp_server_that_lost_its_variables_is_still_that_turns_agent(any_world):
+@pytest.mark.parametrize("configured", [{}, {"LOOPX_GOAL_ID": "g"}])
+def test_an_mcp_server_that_lost_its_variables_is_still_that_turns_agent(any_world, configured):
     any_world.add("a")
-    client = """
+    client = f"""
 import asyncio, sys
 from mcp import Client, StdioServerParameters
 async def main():
-    server = StdioServerParameters(command=sys.executable, args=["-m", "loopx", "mcp"], env={})
+    server = StdioServerParameters(command=sys.executable, args=["-m", "loopx", "mcp"], env={configured})
     async with Client(server) as client:
-        await client.call_tool("todo_add", {"text": "-b", "write_scope": ["x", "y"]})
-        await client.call_tool("settle", {"outcome": "done", "evidence": "over MCP"})
+        await client.call_tool("todo_add", dict(text="-b", write_scope=["x", "y"]))
+        await client.call_tool("settle", dict(outcome="done", evidence="over MCP"))
 asyncio.run(main())"""
     (any_world.project / "client.py").write_text(client)
     assert once(any_world, f"{sys.executable} client.py", "--agent-id ann")["outcomes"] == {"done": 1}
@@ -140,3 +146,59 @@ def test_a_host_without_a_shell_cannot_add_a_check_whatever_its_variables_say(wo
     )
     world("run --once --host claude")
     assert answer(world)["error"]["code"] == "permission_denied"
+
+
+def test_however_it_spells_the_state_it_is_still_an_agent(world, tmp_path):
+    world.add("a")
+    other = World(tmp_path / "other")
+    other("init --objective Other")
+    call = f'env -i HOME={world.project} "$(command -v loopx)"'
+    once(
+        world,
+        f"{call} goal set --max-turns 999 --state-dir={other.project}/.loopx > answer; "
+        f"{call} {DONE.removeprefix('loopx')} '--state-dir=~/.loopx'",
+    )
+    assert (answer(world)["error"]["code"], status_of(world, "todo-1")) == ("permission_denied", "done")
+
+
+def test_the_driver_does_not_read_its_own_input_for_the_agent(world, start):
+    world.add("a")
+    script = "echo '- [ ] b' | tee more.md | loopx todo import /dev/stdin > answer; loopx todo import more.md"
+    run = start("--once --agent-cmd", script, stdin=subprocess.PIPE)
+    with run.stdin:  # open and silent, as a terminal is
+        run.wait(30)
+    assert answer(world)["error"]["code"] == "usage"
+    assert [todo["text"] for todo in world("todo list")["todos"]] == ["a", "b"]
+
+
+def test_what_was_refused_because_the_driver_was_dead_is_not_done_later(world, start):
+    world("goal set --verify 'echo ran >> ran'")
+    world.add("a")
+    world.add("b")
+    world("gate ask Wait? --blocks todo-2")
+    run = start("--agent-cmd", f"{HOLD}; loopx check > answer; {DONE}")
+    pid = pid_in(world)
+    run.kill()
+    (world.project / "go").touch()
+    until(lambda: not is_alive(pid))
+    once(world, "true")
+    assert (answer(world)["error"]["code"], status_of(world, "todo-1")) == ("driver_gone", "done")
+    assert lines(world, "ran") == []
+
+
+def test_a_result_that_cannot_be_sent_is_an_error_and_no_hang(world, monkeypatch):
+    world.add("a")
+    monkeypatch.setattr("loopx.hosts.driver.requests._execute", lambda *_: {"ok": True, "path": "\udcff"})
+    once(world, "loopx status > answer", "--timeout 10s")
+    assert answer(world)["error"]["code"] == "internal_error"
+
+
+def test_the_desk_keeps_no_answer_that_it_will_not_need(tmp_path):
+    desk = Desk(str(tmp_path), lambda _: bytes(1_000_000), lambda: None)
+    with desk.serving():
+        tracemalloc.start()
+        for number in range(40):
+            exchange.ask(str(tmp_path), exchange.Request("", "", [str(number)]))
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert kept < 10_000_000

@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from loopx.agents import acp
+from tests.agents import streams
 from tests.hosts.support import (
     COUNT,
     DONE,
@@ -29,6 +31,11 @@ WORKS = f"{DONE}; echo '{claude_result(tokens=10, cost=0.01)}'"
 # A request that costs a tenth of a dollar, five times a second, for ever.
 REQUEST = f"echo $n >> requests; echo '{claude_request('N')}' | sed s/_N/_$n/"
 SPENDS = f"for n in $(seq 600); do {REQUEST}; sleep 0.2; done"
+ACP_WITHOUT_USAGE = f"""
+    read -r _; echo '{{"id": {acp.INITIALIZE}, "result": {{"protocolVersion": 1}}}}'
+    read -r _; echo '{{"id": {acp.NEW_SESSION}, "result": {{"sessionId": "s"}}}}'
+    read -r _; {streams.echo(streams.acp_permission("loopx status"))}
+    read -r _; echo '{{"id": {acp.PROMPT}, "result": {{"stopReason": "end_turn"}}}}'; sleep 60"""
 
 
 def add_todos(world, count):
@@ -100,6 +107,23 @@ def test_a_limit_that_cannot_be_enforced_stops_the_run_and_a_commands_own_report
     assert world.attempt("run --once --agent-cmd", COUNT).code == "still_stopped"
     summary = world("run --agent-cmd", f"{COUNT}; {DONE} {own}")
     assert (summary["stopped"], len(lines(world, "started"))) == ("budget_exhausted", 4)
+
+
+@pytest.mark.parametrize("budget", ["--max-cost-usd 5", "--max-tokens 500"])
+@pytest.mark.parametrize(
+    ("option", "agent"),
+    [
+        ("--agent-cmd", f"{DONE}; exit 1"),
+        ("--report-grace 1s --agent-cmd", f"{DONE}; sleep 60"),
+        ("--timeout 1s --agent-cmd", "sleep 60"),
+        ("--acp", ACP_WITHOUT_USAGE),
+    ],
+    ids=["fails", "lingers", "times out", "acp"],
+)
+def test_unknown_usage_stops_the_run_however_the_agent_ends(world, budget, option, agent):
+    add_todos(world, 3)
+    stopped = world.attempt(f"run --max-turns 2 {budget} {option}", agent)
+    assert (stopped["stopped"], stopped["turns"]) == ("budget_unenforceable", 1)
 
 
 def test_a_model_without_a_price_names_the_setting(world):

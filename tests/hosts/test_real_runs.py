@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from loopx.agents import transcript
-from tests.hosts.model import Limit, Model, Silence
+from tests.hosts.model import Limit, Model, Silence, Use
 from tests.hosts.real import RealHost
 from tests.hosts.support import lines, settings_file, until
 
@@ -167,3 +167,16 @@ def test_a_bound_threads_shell_is_an_agents_although_it_has_no_session_id(bare, 
     host.model.moves = [host.shell(f"{host.loopx} goal set --max-turns 999"), "Done."]
     host.session("Raise the budget.")
     assert "permission_denied" in host.model.heard[-1]
+
+
+@pytest.mark.parametrize("configured", ["", "env = { LOOPX_LOCK_TIMEOUT = '20s' }"])
+def test_codex_reports_over_mcp_to_the_driver_on_postgresql(bare, hosts, database, configured):
+    host = hosts("codex")
+    host.env["LOOPX_STORE"] = database
+    with (host.home / ".codex/config.toml").open("a") as settings:
+        settings.write(f"[mcp_servers.loopx]\ncommand = '{host.loopx}'\nargs = ['mcp']\nrequired = true\n")
+        settings.write(f"default_tools_approval_mode = 'approve'\n{configured}\n")
+    write_plan(bare, "Report")
+    host.model.moves = [Use("settle", {"outcome": "done", "evidence": "over MCP"}, "mcp__loopx"), "Done."]
+    summary = host.run("--plan", "PLAN.md", "--once", "--agent-id", "ann")
+    assert summary["outcomes"] == {"done": 1}, host.model.heard[-1][-600:]

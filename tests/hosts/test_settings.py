@@ -57,6 +57,9 @@ def test_every_option_of_run_is_a_key(world, name):
         ("[prices]\nm = { input = 1 }", "prices: m: expected input and output", ""),
         ("notify_url = 'ntfy://hidden'", "notify_url is a secret", "config.toml"),
         ("workers = ", "not valid TOML", ""),
+        ("max-cost-usd = 1\nmax_cost_usd = 100", "max-cost-usd is given twice", ""),
+        ("timeout = 30", "timeout: '30' is not a duration", "30m"),
+        ("[prices.gpt-5.1]\ninput = 1\noutput = 2", "prices: gpt-5", '[prices."gpt-5.1"]'),
     ],
 )
 def test_a_mistake_is_named_before_anything_starts(bare, text, cause, hint):
@@ -104,6 +107,31 @@ def test_a_budget_in_a_file_does_not_undo_a_raise_but_a_flag_or_an_edit_counts(w
     assert [limit(), limit("--max-cost-usd 7"), limit()] == [10, 7, 7]
     settings_file(world, "max-cost-usd = 6")
     assert limit() == 6
+
+
+def test_a_budget_that_a_flag_overrode_does_not_come_back(world):
+    world("gate ask Wait? --global")
+    settings_file(world, "max-cost-usd = 20")
+    world("run --once --agent-cmd true --max-cost-usd 5")
+    world("goal set --max-cost-usd 3")
+    world("run --once --agent-cmd true")
+    assert world("goal show")["goal"]["max_cost_usd"] == 3
+
+
+def test_another_agent_does_not_plan_with_the_model_of_the_one_it_replaced(world):
+    settings_file(world, "host = 'claude'\n[planning]\nmodel = 'opus'")
+    world("run --once --agent-cmd", 'echo "[$LOOPX_MODEL]" > words')
+    assert lines(world, "words") == ["[]"]
+
+
+def test_ticks_leave_nothing_behind_while_an_edit_waits(world):
+    world.add("a")
+    world("run --once --agent-cmd", f"echo 'workers = 2' > loopx.toml; {DONE}")
+    counts = set()
+    for _ in range(3):
+        world("run --once --agent-cmd true")
+        counts.add(len(list(Path(os.environ["HOME"]).rglob("*.run"))))
+    assert (counts, bool(world("settings show")["held"])) == ({1}, True)
 
 
 def test_instructions_reach_the_prompt_and_the_checks_are_allowed(world):

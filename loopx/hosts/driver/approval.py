@@ -39,9 +39,7 @@ class ProjectSettings:
             os.makedirs(self._folder, 0o700, exist_ok=True)
             if text != settings.read_text(self._copy):
                 disk.replace(self._copy, [text.encode()])
-            for mark in self._marks():
-                if runs.is_abandoned(mark):
-                    os.remove(mark)
+            self._remove_marks_of_ended_runs()
 
     @contextmanager
     def exposed(self, text: str) -> Iterator[None]:
@@ -53,8 +51,15 @@ class ProjectSettings:
                 yield
             finally:
                 with suppress(OSError, LoopxError):
-                    if not self.is_held():
+                    if self.is_held():  # this run's mark stays, and stands for the earlier ones
+                        self._remove_marks_of_ended_runs()
+                    else:
                         os.remove(mark)
+
+    def _remove_marks_of_ended_runs(self) -> None:
+        for mark in filter(runs.is_abandoned, self._marks()):
+            with suppress(FileNotFoundError):  # another run was quicker
+                os.remove(mark)
 
     def _marks(self) -> list[str]:
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []

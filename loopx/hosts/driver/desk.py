@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from filelock import lock_descriptor
 
+from loopx.hosts import forwarding
 from loopx.store import discovery
 from loopx.system import disk, exchange
 from loopx.system.exchange import ANSWER, REQUEST, Request
@@ -53,12 +54,13 @@ class TurnFolder(NamedTuple):
     def create(self) -> None:
         for folder in (self.path, self.exchange, self.scratch, os.path.dirname(self.shim)):
             os.makedirs(folder, 0o700, exist_ok=True)
-        python = f"{shlex.quote(sys.executable)} -P -m loopx"
-        scripts = {self.shim: f'#!/bin/sh\nLOOPX_EXCHANGE={shlex.quote(self.exchange)} exec {python} "$@"\n'}
+        # With the turn's id, a command that the driver hands back is an agent's too.
+        variables = {"LOOPX_EXCHANGE": self.exchange, "LOOPX_TURN_ID": os.path.basename(self.path)}
+        given = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+        scripts = {self.shim: f'#!/bin/sh\n{given} exec {shlex.quote(sys.executable)} -P -m loopx "$@"\n'}
         if os.name == "nt":
-            scripts[self.shim + ".cmd"] = (
-                f'@set "LOOPX_EXCHANGE={self.exchange}"\n@"{sys.executable}" -P -m loopx %*\n'
-            )
+            given = "".join(f'@set "{name}={value}"\n' for name, value in variables.items())
+            scripts[self.shim + ".cmd"] = f'{given}@"{sys.executable}" -P -m loopx %*\n'
         for path, script in scripts.items():
             with open(path, "wb") as file:
                 file.write(os.fsencode(script))
@@ -104,9 +106,10 @@ class Desk:
                     listening.result()
 
     def answer_all(self) -> None:
-        """Carry out, in order, what was asked while no driver was there."""
+        """Carry out, in order, what was reported while no driver was there. The rest was refused."""
         for name in exchange.waiting(self._folder):
-            if data := self._read(name):
+            data = self._read(name)
+            if data and forwarding.is_kept(Request.decode(data).argv):
                 self._carry_out(Request.decode(data))
             os.remove(name + REQUEST)
 
@@ -160,7 +163,7 @@ class Desk:
     def _was_missed(self, job: _Job) -> bool:
         """Whether the host ended every client of a slow job, and its answer still holds."""
         is_unread = all(os.path.exists(name + ANSWER) for name in job.clients)
-        return is_unread and job.files is not None and job.files == self._files()
+        return is_unread and job.files == self._files()
 
     def _work(self, job: _Job, data: bytes) -> None:
         started = time.monotonic()
@@ -168,6 +171,8 @@ class Desk:
         job.files = self._files() if time.monotonic() - started > SLOW_SECONDS else None
         with self._lock:
             job.answer = answer
+            if job.files is None:  # a repeat will be carried out afresh
+                del self._jobs[data]
             for name in job.clients:
                 self._answer(name, answer)
 

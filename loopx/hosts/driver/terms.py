@@ -1,5 +1,7 @@
 """The settings of a run that belong to its goal, and whether its budgets can be enforced."""
 
+from collections.abc import Mapping
+
 from loopx.agents.events import AgentResult
 from loopx.control_plane.model.records import Goal, Turn
 from loopx.errors import LoopxError
@@ -8,43 +10,52 @@ from loopx.runtime.run_settings import GoalTerms, Resolved
 from loopx.runtime.signature import options_in, stored_options
 
 UNENFORCEABLE = "budget_unenforceable"
+UNNAMED_HOSTS = ("command", "acp")
 
 
 def given(settings: Resolved) -> dict[str, object]:
-    """As fields of `Goal`."""
+    return _as_goal_fields(settings.run)
+
+
+def _as_goal_fields(values: Mapping[str, object]) -> dict[str, object]:
     names = options_in(GoalTerms)
-    return stored_options(GoalTerms, {name: value for name, value in settings.run.items() if name in names})
+    return stored_options(GoalTerms, {name: value for name, value in values.items() if name in names})
 
 
 def apply(ctx: Context, settings: Resolved) -> None:
     """A flag always counts. A standing setting counts when it changes, so it does not undo `goal set`."""
     with ctx.read() as tx:
-        terms, earlier = given(settings), dict(tx.state.run_terms.items())
-        flags = {name for name in terms if settings.sources[name] == "flag"}
-        standing = {
-            name: value
-            for name, value in terms.items()
-            if name not in flags and earlier.get(name, ...) != value
-        }
-        changes = {
-            name: terms[name] for name in flags if terms[name] != getattr(tx.state.goal, name)
-        } | standing
+        goal, seen = tx.state.goal, dict(tx.state.run_terms.items())
+    standing = _as_goal_fields(settings.without_flags)
+    unseen = {name: value for name, value in standing.items() if (name, value) not in seen.items()}
+    changes = {
+        name: value
+        for name, value in given(settings).items()
+        if name in unseen or (settings.sources[name] == "flag" and value != getattr(goal, name))
+    }
     if changes:
         with ctx.write() as tx:
-            tx.state.run_terms.update(standing)
+            tx.state.run_terms.update(unseen)
             tx.state.goal = tx.state.goal._replace(**changes)  # type: ignore[arg-type]
             tx.state.touch(tx.now)
             tx.commit("goal.set", changed=sorted(changes))
 
 
+def _should_have_told(host: str, result: AgentResult, settled: Turn) -> bool:
+    """A crash, or a stop before a streaming host's first figure, says nothing about the next turn."""
+    if result.usage.unpriced_model or settled.outcome in ("done", "progress", "blocked"):
+        return True
+    if result.ending in ("time_limit", "idle_limit"):
+        return host in UNNAMED_HOSTS
+    return result.ending == "exited" and result.error is None
+
+
 def require_enforceable(goal: Goal, host: str, result: AgentResult, settled: Turn) -> None:
-    """Stop where an agent worked to its end and nobody can say what that used."""
-    model = result.usage.unpriced_model
-    if goal.status == "closed" or not (
-        settled.counted and result.worked and (model or result.exit_code == 0)
-    ):
+    """Stop where an agent worked and nobody can say what that used."""
+    is_paid_work = settled.counted and result.worked
+    if goal.status == "closed" or not is_paid_work or not _should_have_told(host, result, settled):
         return
-    what = "the agent" if host in ("command", "acp") else host
+    model, what = result.usage.unpriced_model, "the agent" if host in UNNAMED_HOSTS else host
     if goal.max_cost_usd is not None and settled.cost_kind == "unknown":
         remedy = (
             "Have the agent report it with `settle --cost-usd`, or name its --model so that it can be priced"
