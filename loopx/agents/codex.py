@@ -187,6 +187,7 @@ PROGRAM = Program(
         trust="Start `codex` here, trust the project and review /hooks. Until then it silently skips them.",
         read_call=read_call,
         reads_main_checkout=True,
+        writable_option="--add-dir",
         windows_shell="powershell",
     ),
 )

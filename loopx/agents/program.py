@@ -89,6 +89,7 @@ class Hooks(NamedTuple):
     project_variable: str | None = None
     former_skills: tuple[str, ...] = ()  # where earlier releases put the skill
     reads_main_checkout: bool = False  # in a linked worktree, it ignores that tree's own hooks
+    writable_option: str | None = None  # its sandbox needs this to write outside the checkout
     windows_shell: Literal["posix", "powershell"] = "posix"
 
     def line(self, command: str, is_windows: bool = os.name == "nt") -> str:

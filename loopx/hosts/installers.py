@@ -62,6 +62,9 @@ def install(
     line = hooks.line(f"{wiring.loopx_word()} {shlex.join(['hook', target, *where])}")
     changed = _rewire(ctx, target, line)
     then = "Ask the agent to use the loopx skill. Hooks act only in threads that it binds."
+    if hooks.writable_option and (outside := _state_outside_checkout(ctx)):
+        start = shlex.join([target, hooks.writable_option, outside])
+        then = f"Start it as `{start}`, or its sandbox cannot write the state. {then}"
     return {"ok": True, "host": target, "changed": changed, "trust": hooks.trust, "then": then}
 
 
@@ -96,10 +99,20 @@ def _is_agent_set(ctx: Context, run_arguments: Sequence[str]) -> bool:
     return in_a_file or any(word.startswith(("--acp", "--host", "--agent-cmd")) for word in run_arguments)
 
 
+def _checkout(ctx: Context) -> str:
+    return discovery.worktree(ctx.cwd) or ctx.holding_project or ctx.cwd
+
+
+def _state_outside_checkout(ctx: Context) -> str | None:
+    has_state = ctx.named_directory or ctx.holding_project
+    directory = ctx.directory if has_state else discovery.for_new_state(ctx.cwd)
+    return None if ctx.store_url or discovery.is_within(directory, _checkout(ctx)) else directory
+
+
 def _rewire(ctx: Context, host: HookedName, line: str | None) -> list[str]:
     """Make loopx's hooks be `line`, or remove them. Returns the files that change."""
     ctx.require_owner("change a host's hooks")
-    root, plan = discovery.worktree(ctx.cwd) or ctx.holding_project or ctx.cwd, catalog.hooks(host)
+    root, plan = _checkout(ctx), catalog.hooks(host)
     path, skill = os.path.join(wiring.hooks_root(root, plan), plan.settings), os.path.join(root, plan.skill)
     before = wiring.read_settings(path)
     after, writes = _merged(before, host, line, path), dict[str, str | None]()

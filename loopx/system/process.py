@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from loopx.system import secrets
 from loopx.system.process_tree import GRACE_SECONDS, ProcessTree, end_child
@@ -31,25 +31,33 @@ def shell(
 ) -> Finished:
     # A file and no pipe: a child that leaves a process behind must not keep us reading.
     with tempfile.TemporaryFile("a+b", buffering=0) as output:
-        errors = subprocess.STDOUT if stderr else subprocess.DEVNULL
         try:
-            return _run(command, output, timeout, {**(env or os.environ)}, cwd=cwd, stderr=errors)
+            return run(command, output, timeout, cwd=cwd, env=env or os.environ, stderr=stderr)
         except OSError as error:
             return Finished(127, f"cannot start it in {cwd}: {error.strerror}")
 
 
-def _run(command: str, output: IO[bytes], timeout: float, env: dict[str, str], **options: Any) -> Finished:
+def run(
+    command: str | list[str],
+    output: IO[bytes],
+    timeout: float,
+    *,
+    cwd: str,
+    env: Mapping[str, str],
+    stderr: bool = True,
+) -> Finished:
+    """A shell line, or a program with its arguments. Raises OSError if it cannot be started."""
     deadline, is_whole, tree = time.monotonic() + timeout, True, ProcessTree()
-    env[tree.variable] = "1"
     with termination_as_interrupt():
         child = subprocess.Popen(
             command,
-            shell=True,
+            shell=isinstance(command, str),
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=output,
-            env=env,
+            stderr=subprocess.STDOUT if stderr else subprocess.DEVNULL,
+            env={**env, tree.variable: "1"},
             start_new_session=True,
-            **options,
         )
         tree.root = child.pid
         waiter = threading.Thread(target=child.wait, daemon=True)  # `wait` with a timeout would poll

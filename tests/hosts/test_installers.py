@@ -184,3 +184,16 @@ def test_the_heartbeat_prompt_is_thin_never_changes_and_its_command_begins_a_tur
     ack, settle = [line for line in brief.splitlines() if line.startswith("  loopx ")]
     assert "FREQ=MINUTELY;INTERVAL=3" in world(ack)["applied_rrule"]
     assert world(settle.replace("OUTCOME", "done"))["effect_id"].startswith("g:codex:todo-1:")
+
+
+def test_a_timer_carries_the_hosts_homes_and_says_how_to_outlive_the_login(world):
+    text = world("install systemd", CODEX_HOME="/homes/co dex", CLAUDE_CONFIG_DIR="/homes/claude")["text"]
+    for words in ("CODEX_HOME='/homes/co dex'", "CLAUDE_CONFIG_DIR=/homes/claude", "loginctl enable-linger"):
+        assert words in text
+
+
+def test_codexs_skill_moves_from_where_an_earlier_release_put_it(world):
+    world("install codex")
+    (world.project / ".agents/skills").rename(world.project / ".codex/skills")
+    world("install codex")
+    assert list(world.project.rglob("SKILL.md")) == [world.project / ".agents/skills/loopx/SKILL.md"]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import time
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from loopx.agents import transcript
 from tests.hosts.model import Limit, Model, Silence, Use
 from tests.hosts.real import RealHost
 from tests.hosts.support import lines, settings_file, until
+from tests.world import World
 
 ALL = ["claude", "codex", "gemini", "opencode", "copilot"]
 LOOPBACK_CHECK = "python3 -c \"import socket; socket.create_server(('127.0.0.1', 0)); open('a')\""
@@ -180,3 +182,26 @@ def test_codex_reports_over_mcp_to_the_driver_on_postgresql(bare, hosts, databas
     host.model.moves = [Use("settle", {"outcome": "done", "evidence": "over MCP"}, "mcp__loopx"), "Done."]
     summary = host.run("--plan", "PLAN.md", "--once", "--agent-id", "ann")
     assert summary["outcomes"] == {"done": 1}, host.model.heard[-1][-600:]
+
+
+def test_codex_is_hooked_and_driven_in_a_linked_worktree(bare, hosts, tmp_path):
+    host, linked = hosts("codex"), World(tmp_path / "linked")
+    git = ["git", "-C", bare.project, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "First"], check=True)
+    subprocess.run([*git, "worktree", "add", "-q", linked.project], check=True)
+    bare("init --objective Ship")
+    bare.add("Write a", "--verify 'test -f a'")
+    bare.add("Second job")
+    linked.now, host.project = None, linked.project
+    assert "--add-dir" not in bare("install codex --dry-run")["then"]
+    start = shlex.split(linked("install codex")["then"].split("`")[1])
+    assert linked("doctor")["problems"] == []
+
+    host.model.moves = [host.write("a", "ok"), settle(host), "Done."]
+    assert host.run("--once")["outcomes"] == {"done": 1}
+    assert (lines(linked, "a"), lines(bare, "a")) == (["ok"], [])
+
+    host.model.moves = [*host.model.heard, host.shell(f"{host.loopx} bind-agent-thread"), "Stopping."]
+    trusting = ["--trust", "--dangerously-bypass-hook-trust", "-s", "workspace-write"]
+    host.start(host.program, "exec", *trusting, *start[1:], prompt="Use the loopx skill.")
+    assert "This turn is about todo todo-2" in host.model.heard[-1]
