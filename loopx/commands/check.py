@@ -31,11 +31,12 @@ def check(
         todo = state.todos.find(subject or current_subject(state, Request(tx.agent_id), tx.now))
     own = todo.verify if todo and not todo.verify_by_agent else None
     commands = list(dict.fromkeys(filter(None, [own, goal.verify])))
-    ran = (
-        []
-        if ctx.dry_run
-        else [checks.run(line, ctx.work_root(goal), goal.check_timeout) for line in commands]
-    )
+    if ctx.dry_run:
+        ran = []
+    elif ctx.prover:
+        ran = ctx.prover.check(commands)
+    else:
+        ran = [checks.run(line, ctx.work_root(goal), goal.check_timeout) for line in commands]
     result: results.Checked = {"ok": all(one["passed"] for one in ran), "checks": ran}
     if failed := [one for one in ran if not one["passed"]]:
         result["error"] = checks.CheckFailed(failed[0], with_output=False).as_json()

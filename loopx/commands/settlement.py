@@ -31,6 +31,7 @@ class ReportOptions(SpendOptions, total=False):
     lesson: Annotated[Sequence[str], "A lasting fact, for every later turn.", values.lesson, AtMost(5)]
     question: Annotated[str | None, "With blocked: what to ask the owner.", values.text]
     retry_at: Annotated[str | None, "With blocked or rate-limited: when to try again.", values.instant]
+    expect_red: Annotated[bool, "With done: it adds only tests, which fail until later todos are done."]
 
 
 @command
@@ -113,6 +114,9 @@ def _report(outcome: ReportedOutcome, options: ReportOptions) -> Report:
     if retry_at and not row.takes_retry_at:
         fitting = [name for name, other in OUTCOMES.items() if other.takes_retry_at]
         raise usage(f"--retry-at goes with --outcome {' or '.join(fitting)}")
+    if options.get("expect_red") and outcome != "done":
+        raise usage("--expect-red goes with --outcome done")
     moment = values.instant(retry_at) if retry_at else None
     evidence, lessons = options.get("evidence") or "", options.get("lesson", ())
-    return Report(outcome, evidence, options.get("next_todo", ()), question, moment, lessons=lessons)
+    report = Report(outcome, evidence, options.get("next_todo", ()), question, moment, lessons=lessons)
+    return report._replace(expects_red=options.get("expect_red", False))

@@ -11,7 +11,7 @@ from loopx.control_plane.model.vocabulary import Priority
 from loopx.control_plane.transitions import goals, todos, turns
 from loopx.control_plane.transitions.order import Order
 from loopx.errors import usage
-from loopx.runtime import checks, views
+from loopx.runtime import checks, proving, views
 from loopx.runtime.context import Context
 from loopx.runtime.options import Evidence, Limit, Offset, TodoId
 from loopx.runtime.plans.owed_ticks import tick_plan
@@ -91,13 +91,15 @@ def complete(ctx: Context, todo_id: TodoId, *, evidence: Evidence = "") -> "resu
     """
     with ctx.read() as tx:
         before, root = _unless_done(tx.state, todo_id), ctx.work_root(tx.state.goal)
+        if before and tx.state.goal.branch and ctx.driven_turn:
+            raise proving.not_landed()
         if before:  # a refusal should not wait for the check
             tx.try_out(lambda state: todos.close(state, before, "done", evidence, tx.now))
     check = checks.require(ctx, before, root) if before else None
     with ctx.write() as tx:
         if todo := _unless_done(tx.state, todo_id):
             checks.require_unchanged(before, todo)
-            todos.close(tx.state, todo, "done", evidence, tx.now)
+            todos.close(tx.state, todos.as_checked(todo), "done", evidence, tx.now)
             _mark_delivered(tx)
             tx.commit("todo.completed", todo_id, evidence=evidence, check=check)
         changed = tx.result()

@@ -8,9 +8,11 @@ from loopx.control_plane.model.records import Answer, Attempt
 from loopx.control_plane.model.vocabulary import (
     EffectKind,
     FailureKind,
+    Flag,
     GoalStatus,
     Observation,
     Priority,
+    ProofLevel,
     StepKind,
     StepOwner,
     SubjectKind,
@@ -225,6 +227,9 @@ class Settlement(Receipted):
     goal_status: GoalStatus
     next_effect: NextEffect
     check: NotRequired[Check]
+    commit: NotRequired[str]
+    proof: NotRequired[ProofLevel]
+    flags: NotRequired[list[Flag]]
     stalled: NotRequired[str]
     left_open: NotRequired[str]
     observation: NotRequired[Observation]

@@ -62,6 +62,7 @@ COMMANDS = {
     **_group("", "commands.transfer", "export", "restore"),
     **_group("", "commands.reference", "schema"),
     **_group("", "hosts.driver", "run"),
+    **_group("", "hosts.branch_commands", "diff", "revert"),
     **_group("settings", "hosts.settings_commands", "show", "accept"),
     **_group("", "commands.check", "check"),
     **_group("", "hosts.hooks", "hook"),

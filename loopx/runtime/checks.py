@@ -1,11 +1,13 @@
 """Checks: commands that loopx runs itself, outside the lock, to prove that something is done."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from loopx.control_plane.model.records import Goal, Todo
 from loopx.control_plane.model.values import cut
 from loopx.control_plane.transitions import guard
+from loopx.control_plane.transitions.subjects.kinds import is_open
 from loopx.errors import LoopxError
 from loopx.runtime.context import Context
 
@@ -15,7 +17,11 @@ if TYPE_CHECKING:
 TAIL_CHARACTERS = 2000
 
 
-class CheckFailed(LoopxError):
+class Unproved(LoopxError):
+    """A `done` that does not stand, for a fault in the work."""
+
+
+class CheckFailed(Unproved):
     def __init__(
         self,
         check: "Check",
@@ -31,6 +37,14 @@ class CheckFailed(LoopxError):
         self.check = check
 
 
+def broke_goal_check(check: "Check") -> CheckFailed:
+    hint = (
+        "It passed before this work. Fix what it reports, then repeat the command. "
+        "If your todo is to add tests that fail for now, and nothing else, add --expect-red."
+    )
+    return CheckFailed(check, hint)
+
+
 class AgentMustRun(Exception):
     """The driver runs no check that an agent wrote. It asks that agent's shell for the result."""
 
@@ -38,7 +52,7 @@ class AgentMustRun(Exception):
         self.command, self.root, self.timeout = command, root, timeout
 
 
-def run(command: str, root: str, timeout: float) -> "Check":
+def run(command: str, root: str, timeout: float, environment: Mapping[str, str] | None = None) -> "Check":
     from loopx.system import process
 
     if not os.path.isdir(root):
@@ -48,7 +62,7 @@ def run(command: str, root: str, timeout: float) -> "Check":
             "Put the folder back; or settle the turn as cancelled, and begin another.",
         )
     try:
-        finished = process.shell(command, root, timeout)
+        finished = process.shell(command, root, timeout, env=environment)
     except KeyboardInterrupt:
         raise LoopxError("cancelled", "the check was interrupted", "Repeat the command.") from None
     output = finished.output
@@ -82,11 +96,23 @@ def require(ctx: Context, todo: Todo, root: str, *, actor: str | None = None) ->
         check = run(todo.verify, root, goal.check_timeout)
     if check["passed"]:
         return check
+    raise recorded(ctx, todo.todo_id, CheckFailed(check), actor)
+
+
+def recorded(ctx: Context, subject: str, failure: Unproved, actor: str | None) -> Unproved:
+    """Keep a failure for the subject's next attempt, and for the owner."""
+    check = failure.check if isinstance(failure, CheckFailed) else None
     with ctx.write() as tx:
-        if todo.todo_id in tx.state.todos:
-            guard.note_failed_check(tx.state, todo.todo_id, todo.verify, check["output"])
-        tx.commit("check.failed", todo.todo_id, actor=actor, check=check)
-    raise CheckFailed(check)
+        if is_open(tx.state, subject):
+            what, output = (check["command"], check["output"]) if check else (failure.code, failure.message)
+            guard.note_failed_check(tx.state, subject, what, output)
+        if check:
+            tx.commit("check.failed", subject, actor=actor, check=check)
+        else:
+            tx.commit(
+                "landing.refused", subject, actor=actor, code=failure.code, text=cut(failure.message, 600)
+            )
+    return failure
 
 
 def require_unchanged(checked: Todo | Goal | None, current: Todo | Goal) -> None:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from loopx.control_plane.model.records import PLAN, GoalCheck, Turn
+from loopx.control_plane.model.records import PLAN, Goal, GoalCheck, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.transitions import goals, guard, turns
 from loopx.control_plane.transitions.subjects.kinds import open_work
@@ -29,9 +29,8 @@ def close_goal(ctx: Context, closing: Closing) -> "Check | None":
     with ctx.read() as tx:
         _require_finished(tx.state, closing, tx.now)
         goal, before = tx.state.goal, tx.state.totals
-    check = None
-    if goal.verify and goal.status != "closed" and not (closing.skips_check or ctx.dry_run):
-        check = checks.run(goal.verify, closing.root, goal.check_timeout)
+    is_owed = goal.status != "closed" and not (closing.skips_check or ctx.dry_run)
+    check = _run_checks(ctx, goal, closing.root) if is_owed else None
     with ctx.write() as tx:
         if check:
             name = closing.turn.turn_instance_id if closing.turn else None
@@ -48,6 +47,16 @@ def close_goal(ctx: Context, closing: Closing) -> "Check | None":
                 NOT_FINISHED, "the plan changed while the goal's check ran", "Repeat the command."
             )
         _commit(tx, check, closing.turn)
+    return check
+
+
+def _run_checks(ctx: Context, goal: Goal, root: str) -> "Check | None":
+    if ctx.finisher is None:
+        return checks.run(goal.verify, root, goal.check_timeout) if goal.verify else None
+    ctx.finisher.catch_up()
+    check = ctx.finisher.check_goal(goal) if goal.verify else None
+    if check is None or check["passed"]:
+        ctx.finisher.before_closing()
     return check
 
 

@@ -21,6 +21,7 @@ from loopx.system import settings
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Check
+    from loopx.runtime.proving import Finisher, Prover
 
 
 class Driven(NamedTuple):
@@ -30,6 +31,7 @@ class Driven(NamedTuple):
     agent_id: str
     has_shell: bool
     state_directory: str
+    project: str  # the owner's checkout
     root: str  # where it works
     checked: "Check | None" = None  # the result of a check that an agent wrote, from its own shell
 
@@ -42,6 +44,8 @@ class Circumstances(TypedDict, total=False):
     store_url: str | None
     via: Literal["call", "mcp", "driver"]
     driven: Driven | None
+    prover: "Prover | None"
+    finisher: "Finisher | None"
 
 
 class Options(Circumstances, total=False):
@@ -90,6 +94,7 @@ class Context:
             None if self.via == "driver" else _setting(None, "", "LOOPX_TURN_ID", values.foreign_id)
         )
         self.driven = given.get("driven")
+        self.prover, self.finisher = given.get("prover"), given.get("finisher")
         if self.driven:
             self.driven_turn, self.named_agent = self.driven.turn_id, self.driven.agent_id
         store_url = given.get("store_url")
@@ -181,7 +186,7 @@ class Context:
     def project_root(self, goal: Goal) -> str:
         """Where probes run. A goal kept inside its project follows the project when that moves."""
         if self.driven and not self.holding_project:
-            return self.driven.root
+            return self.driven.project
         if goal.root and not self.store_url and os.path.isdir(goal.root):
             return goal.root
         return self.holding_project or discovery.worktree(self.cwd) or self.cwd

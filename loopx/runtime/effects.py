@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 from loopx.control_plane.effect_program import SettlementPlan, SettlementReceipt
 from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import Todo, Turn
+from loopx.control_plane.model.state import State
 from loopx.control_plane.model.vocabulary import StepKind, StepOwner
 from loopx.control_plane.transitions import turns
-from loopx.control_plane.transitions.subjects.kinds import kind_of
+from loopx.control_plane.transitions.subjects.kinds import is_open, kind_of
 from loopx.control_plane.transitions.turns import Usage
 from loopx.errors import LoopxError
 from loopx.runtime import checks, closing
 from loopx.runtime.context import Context
+from loopx.runtime.proving import TIP_MOVED, Proof, Prover, require_prover
 from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class Effects:
         self.replayed = True  # until a step commits
         self._identity = turns.identity(ctx.goal_id, turn)
         self._is_validated = False
+        self._proof: Proof | None = None
 
     def plan(self, owner: StepOwner, kinds: Sequence[StepKind]) -> SettlementPlan:
         return SettlementPlan.of(self._identity, owner, kinds, self._receipts)
@@ -42,31 +45,64 @@ class Effects:
         return turns.receipts(self.ctx.goal_id, self.turn)
 
     def validate(self, report: Report) -> Todo | None:
-        """Run the check that the report calls for. Returns the todo as it was when checked."""
+        """Run the checks that the report calls for. Returns the todo as it was when checked."""
         with self.ctx.read() as tx:
             if self._is_written(tx, report):
                 return None
             todo, root = kind_of(self.turn.subject).validate(tx.state, self.turn, report), self._root(tx)
+            delivers = _delivers(tx.state, self.turn, report)
+            if delivers:
+                require_prover(self.ctx, tx.state.goal)
+        prover = self.ctx.prover if delivers and not self.ctx.dry_run else None
         try:
-            self.check = checks.require(self.ctx, todo, root, actor=self.turn.agent_id) if todo else None
+            if todo and (prover is None or (todo.verify_by_agent and not prover.has_landed())):
+                self.check = checks.require(self.ctx, todo, root, actor=self.turn.agent_id)
+            if prover and (todo or prover.changed_paths()):
+                self._prove(prover, report, todo)
         except checks.CheckFailed as failure:
             self.check = failure.check
             raise
         self._is_validated = True
         return todo
 
+    def _prove(self, prover: Prover, report: Report, todo: Todo | None) -> None:
+        try:
+            self._proof = prover.prove(report, todo)
+        except checks.Unproved as failure:
+            raise checks.recorded(self.ctx, self.turn.subject, failure, self.turn.agent_id) from None
+        self.check = self._proof.check or self.check
+
     def write_back(self, report: Report, checked: Todo | None) -> None:
+        """Proved work lands here, under the lock, so that nothing lands for a todo that stays open."""
+        if self.ctx.prover and self._proof is None:
+            report = report._replace(changed=self.ctx.prover.changed_paths())
+        while True:
+            try:
+                return self._write_back(report, checked)
+            except LoopxError as error:
+                if error.code != TIP_MOVED:
+                    raise
+            finally:
+                if self._proof:
+                    self._proof.abandon()
+                self._proof = None
+            checked = self.validate(report)
+
+    def _write_back(self, report: Report, checked: Todo | None) -> None:
         with self.ctx.write() as tx:
             if self._is_written(tx, report):
                 return
             state = tx.state
             if todo := kind_of(self.turn.subject).validate(state, self.turn, report):
                 checks.require_unchanged(checked, todo)
+            proof = self._proof if _delivers(state, self.turn, report) else None
             turn = turns.record_usage(state, turns.write_back(state, self.turn, report, tx.now), self.usage)
             state.agents[turn.agent_id] = state.agent(turn.agent_id)._replace(seen_at=tx.now)
-            self._commit(
-                tx, "turn.reported", outcome=report.outcome, evidence=report.evidence, check=self.check
-            )
+            if proof and not turn.left_open:
+                tx.require_allowed()
+                turn = turns.note_landing(state, turn, proof.land())
+            detail = {"outcome": report.outcome, "evidence": report.evidence, "check": self.check}
+            self._commit(tx, "turn.reported", **detail, commit=turn.commit)
 
     def spend(self) -> None:
         with self.ctx.write() as tx:
@@ -126,4 +162,11 @@ class Effects:
         return turn.is_written_back
 
     def _root(self, tx: Transaction) -> str:
+        if self.ctx.driven:
+            return self.ctx.driven.root
         return self.turn.worktree or self.ctx.project_root(tx.state.goal)
+
+
+def _delivers(state: State, turn: Turn, report: Report) -> bool:
+    is_for_files = kind_of(turn.subject).delivers_files and not turn.is_repair
+    return report.outcome == "done" and is_for_files and is_open(state, turn.subject)

@@ -12,12 +12,14 @@ from loopx.control_plane.model.verdict import VerdictSummary
 from loopx.control_plane.model.vocabulary import (
     AnswerDecision,
     Author,
+    Flag,
     GateCause,
     GateDecision,
     GoalStatus,
     MessageStatus,
     Observation,
     Priority,
+    ProofLevel,
     TodoStatus,
 )
 from loopx.control_plane.packet.notices import NoticeKind
@@ -71,6 +73,7 @@ class GoalView(TypedDict):
     root: str
     plan: str | None
     unordered: bool
+    branch: str | None
     compute: float
     window_hours: float
     allowed_slots: int
@@ -168,6 +171,9 @@ class TodoView(TypedDict):
     not_before: str | None
     closed_at: str | None
     evidence: str
+    proof: ProofLevel | None  # of a done todo
+    flags: list[Flag]
+    commit: str | None
 
 
 class LeaseView(TypedDict):
@@ -713,6 +719,11 @@ class RunSummary(MayFail):
     cost_usd: float | None
     seconds: float
     logs: str | None
+    branch: str | None
+
+
+class Reverted(TodoMoved):
+    commit: str | None
 
 
 class Setting(TypedDict):

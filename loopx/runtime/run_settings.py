@@ -49,7 +49,21 @@ class GoalTerms(TypedDict, total=False):
     max_tokens: Annotated[int | Literal["none"] | None, "The goal's budget of tokens.", values.between(0)]
 
 
-class RunSettings(AgentSettings, GoalTerms, total=False):
+class LandingSettings(TypedDict, total=False):
+    git: Annotated[bool, "Land on a branch even with --agent-cmd, or for a goal that began in your tree."]
+    no_git: Annotated[bool, "Let agents work in your tree, and commit nothing."]
+    branch: Annotated[str | None, "The branch to land on. Default: loopx/GOAL.", values.system_text]
+    remote: Annotated[str | None, "Land by pushing to this remote, for a fleet.", values.system_text]
+    copy: Annotated[Sequence[str], "An untracked path that each worktree needs.", values.system_text]
+    setup: Annotated[str | None, "A command that makes a worktree ready.", values.system_text]
+    protect: Annotated[Sequence[str], "A path or glob that no agent may change.", values.system_text]
+    verify_each: Annotated[bool, "Every done must keep the goal's check passing. This is the default."]
+    no_verify_each: Annotated[bool, "Run the goal's check only at the end."]
+    review: Annotated[bool, "Have the whole change reviewed. The default with --host and --acp."]
+    no_review: Annotated[bool, "Close the goal without a review."]
+
+
+class RunSettings(AgentSettings, GoalTerms, LandingSettings, total=False):
     agent_cmd: Annotated[str | None, "Or any shell command that takes a prompt on stdin.", values.system_text]
     acp: Annotated[str | None, "Or any command that speaks the Agent Client Protocol.", values.system_text]
     plan: Annotated[str | None, "The plan to work through. Each file has its own goal.", values.system_text]
@@ -78,9 +92,9 @@ class RunSettings(AgentSettings, GoalTerms, total=False):
 
 DEFAULTS: RunSettings = {"workers": 1, "timeout": "30m", "report_grace": "15s", "ttl": DEFAULT_TTL}
 AGENT_CHOICES = ("host", "agent_cmd", "acp")
-TURN_TABLES = ("planning",)
+TURN_TABLES = ("[planning]", "[review]")  # with their brackets, because `review` is also a switch
 USERS_OWN_KEYS = ("notify_url",)  # secrets, which have no place in a file that is committed
-OTHER_KEYS = ("host_arguments", "prices", *TURN_TABLES)
+OTHER_KEYS = ("host_arguments", "prices", "planning")
 PRICE_KEYS = ("input", "cached", "output")
 
 
@@ -107,6 +121,7 @@ def resolve(flags: Mapping[str, object], project_text: str) -> Resolved:
     ]
     without_flags = {name: value for layer in layers for name, value in layer.values.items()}
     layers.append(Layer("flag", {name: value for name, value in flags.items() if _is_given(value)}))
+    layers = [_with_negations_applied(layer) for layer in layers]
     merged: dict[str, Any] = {}
     sources: dict[str, str] = {}
     for source, given in layers:
@@ -124,6 +139,20 @@ def resolve(flags: Mapping[str, object], project_text: str) -> Resolved:
     sources = {name: source for name, source in sources.items() if name in merged}
     arguments, prices = merged.get("host_arguments", ()), merged.get("prices", {})
     return Resolved(run, arguments, prices, tables, sources, without_flags)
+
+
+def _with_negations_applied(layer: Layer) -> Layer:
+    """`no_git` becomes `git = False`, so that either can override the other from a later layer."""
+    given = {"review": True} if "[review]" in layer.values else {}
+    for name, value in layer.values.items():
+        switch = name.removeprefix("no_")
+        if switch == name:
+            given[name] = value
+        elif switch in layer.values:
+            raise usage(f"{layer.source}: give only one of {switch} and {name}".replace("_", "-"))
+        else:
+            given[switch] = not value
+    return Layer(layer.source, given)
 
 
 def _goes_with_the_agent(key: str, value: Any) -> bool:
@@ -165,7 +194,10 @@ def file_layer(document: dict[str, Any], path: str, *, is_users_own: bool = Fals
             if name in USERS_OWN_KEYS and not is_users_own:
                 raise usage(f"{name} is a secret", f"Move it to {settings.user_config_path()}.")
             with values.about(name.replace("_", "-")):
-                found[name] = _from_file(name, value)
+                key = (
+                    f"[{name}]" if name == "planning" or (name == "review" and type(value) is dict) else name
+                )
+                found[key] = _from_file(key, value)
     except LoopxError as error:
         hint = "Correct it." if error.hint == usage("").hint else error.hint
         raise LoopxError("invalid_file", f"{path}: {error.message}", hint) from None

@@ -118,6 +118,11 @@ def _result(tx: Transaction, result: SettlementResult[Any], effects: Effects | N
         settlement["error"] = receipted["error"]
     if effects and effects.check:
         settlement["check"] = effects.check
+    if turn and turn.commit:
+        settlement["commit"] = turn.commit
+    todo = tx.state.todos.find(turn.subject) if turn and turn.outcome == "done" else None
+    if todo and todo.status == "done":
+        settlement["proof"], settlement["flags"] = todo.proof, list(todo.flags)
     if turn and turn.left_open:
         settlement["left_open"] = f"{turn.subject} stays open: {turn.left_open}."
     if turn and turn.observation:

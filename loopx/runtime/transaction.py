@@ -58,6 +58,11 @@ class Transaction:
         ledger.append({name: value for name, value in commit.items() if value is not None})
         ledger.has_draft, state.changes = False, Changes()
 
+    def require_allowed(self) -> None:
+        """Refuse the changes so far, before an effect that a refused commit could not take back."""
+        for refused in authority.refusals(self.state, self.actor, self.now) if self.actor.is_agent else ():
+            raise authority.refusal(self.actor, *refused)
+
     def try_out(self, change: Callable[[State], object]) -> None:
         """Refuse now a change that the caller could not commit later. It changes nothing."""
         trial = self.state.copy()

@@ -29,6 +29,7 @@ def goal(one: Goal, root: str) -> "results.GoalView":
         "root": root,
         "plan": one.plan or None,
         "unordered": one.unordered,
+        "branch": one.branch or None,
         "compute": one.compute,
         "window_hours": one.window_hours,
         "allowed_slots": quota.allowed_slots(one),
@@ -75,6 +76,9 @@ def todo(one: Todo) -> "results.TodoView":
         "not_before": optional_iso(one.not_before),
         "closed_at": optional_iso(one.closed_at),
         "evidence": one.evidence,
+        "proof": one.proof if one.status == "done" else None,
+        "flags": list(one.flags),
+        "commit": one.commit,
     }
 
 

@@ -14,7 +14,11 @@ from loopx.system import disk
 
 MARKER = "loopx-state.json"
 # All that `create` puts in a new state directory before its first goal.
-FIRST_NAMES = {"goals", *(name + end for name in (".gitignore", MARKER) for end in ("", disk.TEMPORARY))}
+FIRST_NAMES = {
+    "goals",
+    "worktrees",
+    *(name + end for name in (".gitignore", MARKER) for end in ("", disk.TEMPORARY)),
+}
 POLL_SECONDS, LOCK_POLL_SECONDS = 0.1, 0.002
 KEPT_LEDGERS = 64
 

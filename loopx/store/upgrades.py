@@ -6,6 +6,8 @@ from typing import Any
 
 def to_format_2(table: str, row: Any) -> Any:
     """A live or archived row as format 2 stores it. Rows are JSON, without the fields at their default."""
+    if table == "goal":
+        return {**row, "works_in_tree": True}
     if table == "report":
         return dict(zip(("at", "agent_id", "subject", "outcome", "evidence"), row, strict=True))
     if table == "turn" and row.get("cost_usd"):

@@ -21,6 +21,7 @@ class Check(NamedTuple):
     command: str  # names the check: a tree that has passed it is not checked again
     run: Callable[[str, dict[str, str]], Finished]  # given the project's folder and the whole environment
     repeat_alone: bool = False
+    is_remembered: bool = True
 
 
 class CheckFailed(Refusal):
@@ -63,8 +64,9 @@ class Checker:
                     finished = self.run(tree, commit, check, alone=True)
                 if finished.exit_code != 0:
                     raise CheckFailed(check.command, finished)
-                self.passed[commit.tree, check.command] = is_repeated
-        return [check.command for check in checks if self.passed[commit.tree, check.command]]
+                if check.is_remembered:
+                    self.passed[commit.tree, check.command] = is_repeated
+        return [check.command for check in checks if self.passed.get((commit.tree, check.command))]
 
     def run(self, tree: LinkedTree, commit: Commit, check: Check, *, alone: bool = False) -> Finished:
         tree.reset(commit.id)

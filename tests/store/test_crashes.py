@@ -77,6 +77,7 @@ OTHERS = {
     *(name for name in COMMANDS if name.endswith((" list", " show", "status", " scores", " plan"))),
     *("history", "evidence", "explain", "replay", "export", "schema", "heartbeat-prompt"),
     *("run", "hook", "mcp", "demo", "install", "uninstall", "check", "settings accept"),
+    *("diff", "revert"),  # they need a branch; see tests/landing
 }
 # In the quick run, only these also write a checkpoint with every commit.
 WITH_CHECKPOINTS = ("settle", "quota should-run", "todo complete")

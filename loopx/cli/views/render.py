@@ -223,7 +223,7 @@ LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
     "demo": _demo,
     "doctor": _with_verdict("The state is sound."),
     "replay": _with_verdict("Every decision came out the same."),
-    **dict.fromkeys(("install", "heartbeat-prompt"), _verbatim),
+    **dict.fromkeys(("install", "heartbeat-prompt", "diff"), _verbatim),
     "schema": lambda result, width: iter(
         [line(json.dumps(result.get("schema") or result["schemas"], indent=2))]
     ),

@@ -2,7 +2,7 @@
 
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.interpreters.work_lane import held
-from loopx.control_plane.model.records import PLAN, Gate
+from loopx.control_plane.model.records import PLAN, REVIEW, Gate
 from loopx.control_plane.model.values import iso
 from loopx.control_plane.model.verdict import Verdict
 from loopx.control_plane.transitions.subjects.kinds import KINDS, kind_of
@@ -37,6 +37,8 @@ def _limit_reached(situation: Situation, verdict: Verdict, subject: str) -> Verd
         question = f"{guard.stalls} turns on {subject} got nowhere. Try again?"
         if subject == PLAN:
             question = f"{guard.stalls} turns on planning got nowhere, and {verdict.reason}. Try again?"
+        if subject == REVIEW:
+            question = f"{guard.stalls} reviews gave no verdict. Try again? `run --no-review` does without."
         return situation.ask_owner("stalled", subject, question)
     if verdict.code == "plan_stuck":
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from loopx.control_plane.interpreters.situation import LONG_WAIT, Situation
-from loopx.control_plane.model.records import MESSAGE, MONITOR, PLAN, Gate, Monitor, Todo
+from loopx.control_plane.model.records import MESSAGE, MONITOR, PLAN, REVIEW, Gate, Monitor, Todo
 from loopx.control_plane.model.values import cut, iso
 from loopx.control_plane.model.verdict import Verdict
 from loopx.control_plane.transitions import goals, leases
@@ -34,7 +34,10 @@ def work_lane(situation: Situation, todos: Iterable[Todo] | None = None) -> Iter
         for gate in state.gates.values():
             yield Verdict("owner_needed", gate.question, gate=gate)
         if not (state.messages or state.gates or any(not m.watch_only for m in by_due_time)):
-            yield held(situation, PLAN) or _propose_planning(situation)
+            if state.totals.review == "due":
+                yield held(situation, REVIEW) or Verdict("review_due", "the plan is finished", REVIEW)
+            else:
+                yield held(situation, PLAN) or _propose_planning(situation)
 
 
 def _propose_planning(situation: Situation) -> Verdict:

@@ -42,6 +42,7 @@ class Report(NamedTuple):
     is_charged: bool | None = None  # only the driver, which sees whether a model worked, overrides the row
     lessons: Sequence[str] = ()
     changed: Sequence[str] = ()  # the paths that the turn changed, where the driver knows them
+    expects_red: bool = False  # it adds tests that fail until later work is done
 
     @property
     def row(self) -> OutcomeRow:

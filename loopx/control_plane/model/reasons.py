@@ -20,11 +20,12 @@ ReasonCode = Literal[
     "owner_needed",
     "work_waiting",
     "monitors_quiet",
+    "review_due",
     "plan_empty",
     "todo_unavailable",
 ]
 DecisionWord = Literal["run", "repair", "gate", "wait", "quiet"]
-ModelAction = Literal["inbox_reply", "monitor_poll", "normal_run", "repair_bridge", "replan"]
+ModelAction = Literal["inbox_reply", "monitor_poll", "normal_run", "repair_bridge", "replan", "review"]
 Action = Literal[
     ModelAction,
     "terminal_no_followup",
@@ -167,6 +168,11 @@ TABLE: dict[ReasonCode, ReasonRow] = {
         "monitor",
         "Do no work until the next wake.",
         lane="continuous_monitor",
+    ),
+    "review_due": _work(
+        "review",
+        "Compare the change with the plan. Settle done, with --next-todo for each finding.",
+        attempts=2,
     ),
     "plan_empty": _work(
         "replan",

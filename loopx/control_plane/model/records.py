@@ -12,17 +12,19 @@ from loopx.control_plane.model.vocabulary import (
     AnswerDecision,
     Author,
     CostKind,
+    Flag,
     GateCause,
     GateDecision,
     GoalStatus,
     MessageStatus,
     Observation,
     Priority,
+    ProofLevel,
     StepKind,
     TodoStatus,
 )
 
-PLAN = "@plan"  # the subject of a replanning turn; no todo id can look like it or the two below
+PLAN, REVIEW = "@plan", "@review"  # the subjects of those turns; no todo id can look like these four
 MESSAGE, MONITOR = "message/", "monitor/"
 ASSUMED_CAPABILITIES = frozenset({"shell", "filesystem_read", "filesystem_write"})
 OWNER_CAPABILITIES = frozenset({"credentials", "production_access"})
@@ -38,6 +40,9 @@ class Goal(NamedTuple):
     repository: str = ""  # that project's first commit, by which another clone is known
     plan: str = ""  # the plan file, from the project's root
     unordered: bool = False  # the plan's numbers do not make its todos wait
+    branch: str = ""  # on which runs land its work
+    remote: str = ""  # to which the latest run pushed that branch
+    works_in_tree: bool = False  # its work so far is in the owner's tree, so a run goes on there
     compute: float = 1
     window_hours: float = 24
     max_turns: int | None = 200
@@ -109,6 +114,9 @@ class Totals(NamedTuple):
     last_action: ReasonCode | Literal[""] = ""
     reports: int = 0
     recent: str = ""  # the marks of the latest outcomes
+    green_check: str = ""  # the goal's check, if it passed when last run in the owner's tree
+    review: Literal["none", "due", "passed"] = "none"  # of the work as it is now
+    review_rounds: int = 0
 
 
 class Todo(NamedTuple):
@@ -138,6 +146,24 @@ class Todo(NamedTuple):
     places: Mapping[str, int] = {}  # its rank in each numbered series of its plan
     waits: bool = True  # for lower ranks; not so if the plan states its dependencies
     is_optional: bool = False  # nothing waits for it by its place, and an agent may drop it
+    catches_up: bool = False  # it is the merge of the starting branch into the goal's
+    proof: ProofLevel = "claimed"  # this and the two below are set when it is done
+    flags: Sequence[Flag] = ()
+    commit: str | None = None
+
+
+class Landed(NamedTuple):
+    """What came of a turn's work once it was proved."""
+
+    commit: str | None
+    flags: Sequence[Flag]
+
+
+class Regression(NamedTuple):
+    """A done todo whose check has stopped passing."""
+
+    output: str
+    is_judged: bool = False
 
 
 class Turn(NamedTuple):
@@ -174,6 +200,7 @@ class Turn(NamedTuple):
     stalled: bool = False
     left_open: str | None = None  # why `done` did not close the todo
     observation: Observation | None = None  # what a monitor turn saw
+    commit: str | None = None  # what it landed
     voided: bool = False
 
     @property

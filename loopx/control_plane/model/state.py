@@ -18,6 +18,7 @@ from loopx.control_plane.model.records import (
     Message,
     Monitor,
     RecentTurn,
+    Regression,
     Retry,
     Thread,
     Todo,
@@ -52,6 +53,7 @@ RECORD_TYPES: dict[str, Any] = {
     "plan_item": PlanItem,
     "held_edit": PlanEdit,
     "lesson": Lesson,
+    "regression": Regression,
     "alert": Alert,
     "retry": Retry,
 }
@@ -207,6 +209,7 @@ class State:
         self.last_done: Table[list[str]] = Table(self, "last_done")  # a few todos' title and evidence
         self.last_messages: Table[list[str]] = Table(self, "last_message")  # a few texts, with the reply
         self.todos: Table[Todo] = Table(self, "todo")
+        self.regressions: Table[Regression] = Table(self, "regression")
         self.turns: Table[Turn] = Table(self, "turn")
         self.leases: Table[Lease] = Table(self, "lease")
         self.guards: Table[Guard] = Table(self, "guard")

@@ -9,9 +9,12 @@ Priority = Literal["P0", "P1", "P2", "P3", "P4"]
 GoalStatus = Literal["active", "paused", "closed"]
 TodoStatus = Literal["open", "done", "cancelled"]
 MessageStatus = Literal["unanswered", "answered", "withdrawn"]
-SubjectKind = Literal["todo", "message", "monitor", "plan"]
+SubjectKind = Literal["todo", "message", "monitor", "plan", "review"]
 Observation = Literal["baseline", "changed", "unchanged", "failed"]
 CostKind = Literal["reported", "estimated", "unknown"]
+ProofLevel = Literal["checked", "claimed"]
+# What deserves a look in a done todo.
+Flag = Literal["no_change", "tests_changed", "red", "flaky", "regressed", "rewritten"]
 # The planner is the agent that made the first plan of a goal, which is what the owner asked it for.
 Author = Literal["owner", "planner", "agent"]
 
@@ -31,6 +34,8 @@ GateCause = Literal[
     "agent_work",
     "check_passes",
     "plan_edit",
+    "regressed",
+    "review_limit",
 ]
 
 # The steps of a settlement, in their order.

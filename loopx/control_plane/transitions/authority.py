@@ -25,6 +25,7 @@ OwnerAct = Literal[
     "close a goal without its check",
     "start a run",
     "drop commits",
+    "revert a todo",
     "change a host's hooks",
     "unbind a thread",
     "accept changed settings",

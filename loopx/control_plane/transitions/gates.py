@@ -4,7 +4,7 @@ from loopx.control_plane.model.records import PLAN, Answer, Gate
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut
 from loopx.control_plane.model.vocabulary import AnswerDecision, GateCause
-from loopx.control_plane.transitions import guard, plan_edits
+from loopx.control_plane.transitions import guard, plan_edits, reviews
 from loopx.control_plane.transitions.subjects.kinds import is_open, kind_of
 
 KEPT_ANSWERS = 20
@@ -40,6 +40,8 @@ def answer(state: State, gate: Gate, decision: AnswerDecision, text: str, now: f
         plan_edits.decide(state, now, is_approved=decision == "approved")
         state.touch(now)
         return
+    if gate.cause == "regressed":
+        reviews.decide_regressions(state, now, is_accepted=decision == "approved", reason=text)
     # Longer than any packet shows, so that a packet can tell that there is more.
     short = gate._replace(question=cut(gate.question, 1000), text=cut(text, 1100), blocks=gate.blocks[:5])
     state.answers[str(gate.answer_number)] = short

@@ -59,7 +59,7 @@ def plan_is_finished(state: State) -> bool:
 
 def owes_check(state: State) -> bool:
     """Whether to try closing: the plan is finished, and the check has not failed since the last change."""
-    if not plan_is_finished(state):
+    if not plan_is_finished(state) or state.totals.review == "due":
         return False
     check = failed_check(state)
     return check is None or check.changes != state.totals.changes

@@ -1,7 +1,7 @@
 """What a report does. Whatever the owner did to its subject during the turn stands."""
 
 from loopx.control_plane.model.outcomes import Report
-from loopx.control_plane.model.records import PLAN, Gate, Turn
+from loopx.control_plane.model.records import PLAN, REVIEW, Gate, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.vocabulary import Priority
 from loopx.control_plane.transitions import gates, guard, lessons, todos
@@ -13,8 +13,9 @@ def apply(state: State, turn: Turn, report: Report, now: float) -> Turn:
     priority = todo.priority if todo and todo.status == "open" else "P2"
     for text in report.lessons:
         lessons.add(state, text, "agent", now)
-    # A replan is judged by what it adds. A todo closes first, lest a successor pass for its duplicate.
-    if turn.subject == PLAN:
+    # A todo closes first, lest a successor pass for its duplicate.
+    is_judged_by_what_it_adds = turn.subject in (PLAN, REVIEW)
+    if is_judged_by_what_it_adds:
         turn = _add_successors(state, turn, report, priority, now)
     if turn.counted and _is_agents_own_work(state, turn):
         state.add("agent_work_turns")
@@ -27,7 +28,7 @@ def apply(state: State, turn: Turn, report: Report, now: float) -> Turn:
         about = [name for name in turn.stuck if is_open(state, name)] or [turn.subject]
         gate, _ = gates.ask(state, Gate("", report.question, [n for n in about if is_open(state, n)]), now)
         turn = turn._replace(created=[*turn.created, gate.gate_id])
-    return turn if turn.subject == PLAN else _add_successors(state, turn, report, priority, now)
+    return turn if is_judged_by_what_it_adds else _add_successors(state, turn, report, priority, now)
 
 
 def _is_agents_own_work(state: State, turn: Turn) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
-from loopx.control_plane.model.records import OWNER_CAPABILITIES, PLAN, Answer, Todo
+from loopx.control_plane.model.records import OWNER_CAPABILITIES, PLAN, Answer, Landed, Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MAX_OPEN_TODOS, cut_middle, first_line
 from loopx.control_plane.model.vocabulary import Priority
@@ -162,6 +162,16 @@ def close(state: State, todo: Todo, status: Literal["done", "cancelled"], eviden
     close_all(state, [todo], status, evidence, now)
 
 
+def as_checked(todo: Todo) -> Todo:
+    """A todo whose check has just passed. Only the owner's check is proof."""
+    return todo._replace(proof="checked" if todo.verify and not todo.verify_by_agent else "claimed")
+
+
+def note_landing(state: State, todo: Todo, landed: Landed) -> None:
+    flags = [*landed.flags, *todo.flags]
+    state.todos.archive(todo.todo_id, todo._replace(commit=landed.commit, flags=flags))
+
+
 def close_all(
     state: State, todos: Sequence[Todo], status: Literal["done", "cancelled"], evidence: str, now: float
 ) -> None:
@@ -169,7 +179,9 @@ def close_all(
         return
     for todo in todos:
         name = todo.todo_id
-        state.todos.archive(name, todo._replace(status=status, evidence=evidence, closed_at=now))
+        closed = todo._replace(status=status, evidence=evidence, closed_at=now)
+        is_rewritten = status == "done" and "text" in todo.owner_terms
+        state.todos.archive(name, closed._replace(flags=["rewritten"]) if is_rewritten else closed)
         if (lease := state.leases.get(name)) and lease.turn_instance_id is None:
             del state.leases[name]
         guard.retire(state, name)
@@ -187,7 +199,7 @@ def close_all(
 def _note_done(state: State, todos: Sequence[Todo], evidence: str) -> None:
     grant(state, {name for todo in todos for name in todo.target_capabilities} - OWNER_CAPABILITIES)
     guard.next_episode(state, todos[-1].todo_id)
-    state.totals = state.totals._replace(stalls=0)
+    state.totals = state.totals._replace(stalls=0, review="none")
     for todo in todos[-KEPT_DONE:]:
         state.last_done.push(todo.todo_id, [first_line(todo.text, 100), cut_middle(evidence, 300)], KEPT_DONE)
     if state.goal.plan:
@@ -210,9 +222,7 @@ def reopen_all(state: State, todos: Sequence[Todo], now: float) -> None:
     """The caller refuses cycles."""
     if not todos:
         return
-    insert(
-        state, [todo._replace(status="open", closed_at=None, granted_capabilities=()) for todo in todos], now
-    )
+    insert(state, [_as_open(todo) for todo in todos], now)
     for todo in todos:
         name = todo.todo_id
         state.add("done" if todo.status == "done" else "cancelled", -1)
@@ -220,9 +230,16 @@ def reopen_all(state: State, todos: Sequence[Todo], now: float) -> None:
         places = found[1].places if found else todo.places
         state.todos[name] = state.todos[name]._replace(serial=todo.serial, places=places)
         state.last_done.pop(name, None)
+        state.regressions.pop(name, None)
         if state.goal.plan and todo.status == "done":
             state.owed_ticks[name] = False
     _relink_dependants(state, {todo.todo_id for todo in todos})
+
+
+def _as_open(todo: Todo) -> Todo:
+    return todo._replace(
+        status="open", closed_at=None, granted_capabilities=(), proof="claimed", flags=(), commit=None
+    )
 
 
 def grant(state: State, capabilities: set[str], todos: Iterable[Todo] | None = None) -> None:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from loopx.control_plane.effect_program import SettlementIdentity, SettlementReceipt
 from loopx.control_plane.model.outcomes import ABANDONED, OUTCOMES, STALL_MARK, Report
-from loopx.control_plane.model.records import PLAN, Lease, RecentTurn, Turn
+from loopx.control_plane.model.records import PLAN, Landed, Lease, RecentTurn, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MAX_NUMBER, cut
 from loopx.control_plane.model.verdict import Request, Verdict
-from loopx.control_plane.transitions import cooldowns, leases, quota, reports
+from loopx.control_plane.transitions import cooldowns, leases, quota, reports, todos
 
 RECENT_TURNS, KEPT_REPORTS = 40, 3
 
@@ -93,6 +93,15 @@ def write_back(state: State, turn: Turn, report: Report, now: float) -> Turn:
     _remember(state, turn, report, now)
     state.touch(now)
     return store(state, turn)
+
+
+def note_landing(state: State, turn: Turn, landed: Landed) -> Turn:
+    """For a turn that has just been written back as done."""
+    if todo := state.todos.find(turn.subject):
+        todos.note_landing(state, todo, landed)
+    if landed.commit:
+        state.totals = state.totals._replace(review="none")
+    return store(state, turn._replace(commit=landed.commit))
 
 
 def _remember(state: State, turn: Turn, report: Report, now: float) -> None:

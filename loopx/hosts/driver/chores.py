@@ -11,6 +11,7 @@ from loopx.control_plane.effect_program import EffectStep
 from loopx.errors import LoopxError
 from loopx.hosts.driver.progress import Progress
 from loopx.runtime import binding
+from loopx.runtime.closing import NOT_FINISHED
 from loopx.runtime.context import Context
 
 NOTIFY_RETRY_SECONDS = 60
@@ -77,7 +78,7 @@ class Chores:
         if step.kind == "notify":  # the work goes on without the channel
             self._notify_after = time.monotonic() + NOTIFY_RETRY_SECONDS
             self.progress.say(f"could not notify the owner: {error.message}. {error.hint}")
-        elif error.code in ("validation_failed", "monitor_closed"):
+        elif error.code in ("validation_failed", "monitor_closed", NOT_FINISHED):
             self.progress.say(error.message.partition("\n")[0])
         else:
             raise error

@@ -21,6 +21,7 @@ from loopx.hosts.driver.plan_file import PlanFollower
 from loopx.hosts.driver.progress import Progress
 from loopx.hosts.driver.roster import Roster
 from loopx.hosts.driver.shared import Shared
+from loopx.hosts.driver.sites import choice
 from loopx.hosts.driver.witness import Witness
 from loopx.runtime import importing, projects, run_settings, runs
 from loopx.runtime.context import Context
@@ -70,12 +71,12 @@ def run(
                 stops.tell_without_state(witness, error)
             raise
         _prepare(ctx, settings, project)
-        plan = PlanFollower(ctx)
-        for line in plan.start(plan_path, reading, unordered=settings.run.get("unordered", False)):
-            progress.say(line)
+        plan = PlanFollower(ctx, shares_tree=not choice.lands(ctx, settings.run))
+        progress.say_all(plan.start(plan_path, reading, unordered=settings.run.get("unordered", False)))
+        site = choice.site_for(ctx, settings.run)
         witness.note(ctx)
         with project.exposed(text):
-            return _drive(Driver(Shared(ctx, settings, roster, progress, plan), witness))
+            return _drive(Driver(Shared(ctx, settings, roster, progress, plan, site), witness))
 
 
 def _plan_path(ctx: Context, settings: Resolved, project: ProjectSettings) -> str | None:

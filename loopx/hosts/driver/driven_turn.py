@@ -9,20 +9,21 @@ from loopx.agents import catalog, permissions, session
 from loopx.agents.events import AgentResult
 from loopx.agents.program import Launch
 from loopx.control_plane.model.outcomes import Report
-from loopx.control_plane.model.records import PLAN, Turn
+from loopx.control_plane.model.records import PLAN, REVIEW, Turn
 from loopx.control_plane.transitions import cooldowns, turns
 from loopx.control_plane.transitions.subjects.kinds import text_of
 from loopx.errors import LoopxError
 from loopx.hosts import prompts
-from loopx.hosts.driver import endings, requests, settlement, silence
+from loopx.hosts.driver import endings, requests, settlement
 from loopx.hosts.driver.desk import Desk, TurnFolder
 from loopx.hosts.driver.patience import patiently
 from loopx.hosts.driver.shared import Shared
+from loopx.hosts.driver.sites.base import LANDED, PROVED, Workplace
 from loopx.hosts.driver.slots import WorkerSlot
 from loopx.hosts.driver.watching import OUT_OF_BUDGET, Watcher, why_call_off
 from loopx.runtime.context import Context
 from loopx.runtime.effects import Effects
-from loopx.system import secrets, settings
+from loopx.system import secrets
 from loopx.workspace.snapshot import fingerprint
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 
 class DrivenTurn:
+    place: Workplace  # while it runs
+
     def __init__(self, ctx: Context, shared: Shared, slot: WorkerSlot, packet: "Packet") -> None:
         self.ctx, self.shared, self.slot, self.packet = ctx, shared, slot, packet
         with ctx.read() as tx:
@@ -41,21 +44,21 @@ class DrivenTurn:
             todo = tx.state.todos.get(turn.subject)
         self.checks = [todo.verify if todo and not todo.verify_by_agent else None, self.goal.verify]
         self.program = catalog.load(self.agent.name)
-        self.root = ctx.work_root(self.goal)
         self.folder = TurnFolder.of(self.name, shared.folder)
-        self.watcher = Watcher(ctx, shared, turn, self.root)
+        self.watcher = Watcher(ctx, shared, turn)
         self.result = AgentResult("not_started")
         self.seconds = 0.0
         self.has_reported = False
 
     def run(self, slot_descriptor: int, share_usd: float | None) -> Turn:
         """Returns the turn as it was settled."""
-        with self.watcher.keeping_watch():
+        with self.watcher.keeping_watch(), self.shared.site.workplace(self.turn) as self.place:
+            self.ctx, self.watcher.place = self.ctx.derive(prover=self.place), self.place
             reports = self._work(slot_descriptor, share_usd)
             self.watcher.stop_recording_usage()
             effects = Effects(self.ctx, self.turn, endings.usage_of(self.result))
             # A mismatch means that someone else reported it meanwhile; the next try goes on from theirs.
-            patiently(partial(self._settle, effects, reports), ("busy", "identity_mismatch"))
+            patiently(partial(self._settle, effects, reports), settlement.PASSING)
         patiently(partial(self._note_host, effects.turn))
         self.folder.remove()
         return effects.turn
@@ -63,9 +66,9 @@ class DrivenTurn:
     def _work(self, slot_descriptor: int, share_usd: float | None) -> list[Report]:
         """Run the agent. Returns what the driver can report for it, best first."""
         try:
-            if patiently(partial(silence.is_done_already, self.ctx, self.turn, self.root)):
+            if patiently(self.place.is_done_already):
                 flaky = Report("cancelled", "The check passed, and then failed.", is_charged=False)
-                return [silence.PROVED._replace(is_charged=False), flaky]
+                return [PROVED._replace(is_charged=False), flaky]
         except LoopxError as error:
             if error.code != "cancelled":
                 raise
@@ -85,9 +88,9 @@ class DrivenTurn:
 
     def _run_agent(self, slot_descriptor: int, share_usd: float | None) -> None:
         self.folder.create()
-        driven = self.slot.driven(self.name, self.agent.name, self.root, self.ctx)
+        driven = self.slot.driven(self.name, self.agent.name, self.place.root, self.ctx)
         carry_out = partial(requests.carry_out, self.ctx, driven, closing=self.shared.closing)
-        desk = Desk(self.folder.exchange, carry_out, partial(fingerprint, self.root))
+        desk = Desk(self.folder.exchange, carry_out, partial(fingerprint, self.place.root))
         self.watcher.busy = desk.is_busy
         launch, started = patiently(partial(self._launch, slot_descriptor, share_usd)), time.monotonic()
         with self.shared.plan.agent_at_work(), desk.serving():
@@ -98,9 +101,10 @@ class DrivenTurn:
 
     def _launch(self, slot_descriptor: int, share_usd: float | None) -> Launch:
         shared, agent, program = self.shared, self.agent, self.program
+        is_review = self.turn.subject == REVIEW
         launch = Launch(
             "",
-            self.root,
+            self.place.root,
             self._environment(),
             self.folder.shim,
             self.folder.exchange,
@@ -113,6 +117,7 @@ class DrivenTurn:
             command=agent.command,
             allowed=[*filter(None, self.checks), *shared.settings.get("allow", ())],
             prices=shared.prices,
+            read_only=is_review,
             lock_descriptor=slot_descriptor,
         )
         others = [
@@ -124,12 +129,15 @@ class DrivenTurn:
             advice=program.advice,
             allowed=None if program.runs_any_command else others,
             instructions=shared.settings.get("instructions") or "",
+            notes=() if is_review else self.place.notes,
+            diff=shared.site.diff() if is_review else "",
+            verifies_each=shared.site.rules.verify_each,
         )
         return launch._replace(prompt=prompts.for_turn(self.ctx, self.packet, surroundings))
 
     def _environment(self) -> dict[str, str]:
         inherited = {
-            name: value for name, value in settings.environment().items() if name not in secrets.OUR_SECRETS
+            name: value for name, value in self.place.environment.items() if name not in secrets.OUR_SECRETS
         }
         # The shim needs none of these. They are for scripts, hooks and the Python API.
         return {
@@ -150,10 +158,14 @@ class DrivenTurn:
         report = endings.report_for(result, self.shared.time_limit, idle_limit)
         if self.has_reported:
             return [report]
-        may_be_done = silence.may_be_done(self.ctx, self.turn, self.root, ended_well=endings.is_clean(result))
+        if self.place.has_landed():
+            return [LANDED]
+        if self.place.gives_up:
+            return [Report("no-progress", f"The turn was ended: {self.place.gives_up}.")]
+        may_be_done = self.place.may_be_done(ended_well=endings.is_clean(result))
         is_called_off = result.ending == "stopped" and result.stop_reason != OUT_OF_BUDGET
         if may_be_done and result.ending != "interrupted" and not is_called_off:
-            return [silence.PROVED, report]
+            return [PROVED, report]
         return [report]
 
     def _settle(self, effects: Effects, reports: Sequence[Report]) -> None:

@@ -55,8 +55,10 @@ class Driver:
         self.lock = threading.Lock()
 
     def drive(self, workers: list[Context]) -> None:
+        if self._has_work_ahead(workers[0]):
+            self.progress.say_all(self.shared.site.prepare())
         # An orphan that has just ended needs a moment to save its result.
-        recovery.tend_slots(self.ctx, self.shared.folder, self.shared.ttl, self.progress, patience=1)
+        recovery.tend_slots(self.shared, patience=1)
         with ThreadPoolExecutor(len(workers)) as pool:
             working = {pool.submit(self._work, worker) for worker in workers}
             while working:
@@ -68,6 +70,15 @@ class Driver:
         process.interrupted.clear()
         if self.error is None:
             self._do_last_chores(workers[0])
+        is_for_good = not self.shared.once or self.ctx.peek().status == "closed"
+        self.progress.say_all(self.shared.site.leave(is_for_good=is_for_good))
+
+    def _has_work_ahead(self, ctx: Context) -> bool:
+        """An idle tick of cron should run no check."""
+        code = self._ask(ctx, None)["reason_code"]
+        if slots.slots_in(self.shared.folder):
+            return True
+        return TABLE[code].decision in ("run", "repair") if self.shared.once else not TABLE[code].ends_run
 
     def summary(self, seconds: float) -> "RunSummary":
         stopped = self.stopped or Idle("", "")
@@ -86,6 +97,7 @@ class Driver:
             "cost_usd": round(sum(costs), 9) if is_cost_known else None,
             "seconds": round(seconds, 1),
             "logs": self.shared.folder if self.settled else None,
+            "branch": self.ctx.peek().branch or None,
         }
         if isinstance(self.error, LoopxError):
             summary["error"] = self.error.as_json()
@@ -116,7 +128,7 @@ class Driver:
         self.shared.follow_plan()
         with ctx.read() as tx:
             revision, has_peers = tx.ledger.revision, bool(tx.state.turns)
-        recovery.tend_slots(self.ctx, self.shared.folder, self.shared.ttl, self.progress)
+        recovery.tend_slots(self.shared)
         slot = WorkerSlot(self.shared.folder, name)
         with slot.take() as descriptor:
             if descriptor is None:
@@ -124,7 +136,7 @@ class Driver:
                     "agent_busy", f"another run, or its orphan, is still working as {name}", 1
                 )
             else:
-                recovery.recover(self.ctx, slot, self.progress)
+                recovery.recover(self.shared, slot)
                 idle = self._follow_packet(ctx, slot, descriptor)
                 slot.clear_note()
         if idle is None:

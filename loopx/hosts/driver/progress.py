@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -39,6 +40,10 @@ class Progress(ExitStack):
             self._live.update(
                 self._tasks[worker], description=_flat(f"{self._last[worker][:35]} > {label}")[:60]
             )
+
+    def say_all(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.say(line)
 
     def doing(self, worker: str, text: str) -> None:
         if self._last.get(worker) == text:

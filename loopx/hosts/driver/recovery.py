@@ -9,9 +9,10 @@ from loopx.control_plane.model.outcomes import ABANDONED, Report
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.transitions import leases
 from loopx.control_plane.transitions.turns import Usage
-from loopx.hosts.driver import endings, requests, settlement, silence
+from loopx.hosts.driver import endings, requests, settlement
 from loopx.hosts.driver.desk import Desk, TurnFolder
-from loopx.hosts.driver.progress import Progress
+from loopx.hosts.driver.shared import Shared
+from loopx.hosts.driver.sites.base import LANDED, PROVED, Workplace
 from loopx.hosts.driver.slots import WorkerSlot, slots_in
 from loopx.runtime.context import Context
 from loopx.runtime.effects import Effects
@@ -29,45 +30,52 @@ def renew(ctx: Context, turn_id: str, ttl: float) -> None:
             tx.commit("lease.renew", turn.subject, actor=turn.agent_id, version=lease.version)
 
 
-def tend_slots(ctx: Context, folder: str, ttl: float, progress: Progress, patience: float = 0) -> None:
+def tend_slots(shared: Shared, patience: float = 0) -> None:
     """Keep the lease of an orphan alive while it works, and finish its turn once it is gone."""
     deadline = time.monotonic() + patience
-    for slot in slots_in(folder):
+    for slot in slots_in(shared.folder):
         if turn_id := slot.noted():
             with slot.take(deadline - time.monotonic()) as descriptor:
                 if descriptor is None:
-                    renew(ctx, turn_id, ttl)
+                    renew(shared.ctx, turn_id, shared.ttl)
                 else:
-                    recover(ctx, slot, progress)
+                    recover(shared, slot)
 
 
-def recover(ctx: Context, slot: WorkerSlot, progress: Progress) -> None:
+def recover(shared: Shared, slot: WorkerSlot) -> None:
     """Finish the turn that a killed run left in a slot which the caller now holds."""
     if (turn_id := slot.noted()) is None:
         return
-    with ctx.read() as tx:
+    with shared.ctx.read() as tx:
         turn = tx.state.turns.find(turn_id)
     folder = TurnFolder.of(turn_id, slot.directory)
     if turn and turn.agent_id == slot.agent_id:
-        root = turn.worktree or ctx.project_root(ctx.peek())
-        result = session.recover(slot.transcript(turn_id))
-        carry_out = partial(requests.carry_out, ctx, slot.driven(turn_id, turn.host, root, ctx))
-        Desk(folder.exchange, carry_out, lambda: None).answer_all()
-        effects = Effects(ctx, turn, endings.usage_of(result) if result else Usage())
-        settlement.require(settlement.settle(effects, _reports(ctx, turn, root, result)))
-        if effects.turn != turn:
-            progress.say(
-                f"{slot.agent_id}: finished a turn that an earlier run left open, as {effects.turn.outcome}"
-            )
+        with shared.site.workplace(turn) as place:
+            settled = _finish(shared.ctx.derive(prover=place), slot, folder, turn, place)
+        if settled != turn:
+            what = f"finished a turn that an earlier run left open, as {settled.outcome}"
+            shared.progress.say(f"{slot.agent_id}: {what}")
     folder.remove()
     slot.clear_note()
 
 
-def _reports(ctx: Context, turn: Turn, root: str, result: AgentResult | None) -> list[Report]:
+def _finish(ctx: Context, slot: WorkerSlot, folder: TurnFolder, turn: Turn, place: Workplace) -> Turn:
+    name = turn.turn_instance_id
+    result = session.recover(slot.transcript(name))
+    carry_out = partial(requests.carry_out, ctx, slot.driven(name, turn.host, place.root, ctx))
+    Desk(folder.exchange, carry_out, lambda: None).answer_all()
+    effects = Effects(ctx, turn, endings.usage_of(result) if result else Usage())
+    with ctx.read() as tx:
+        has_reported = effects.reload(tx).is_written_back
+    settlement.require(settlement.settle(effects, [] if has_reported else _reports(place, result)))
+    return effects.turn
+
+
+def _reports(place: Workplace, result: AgentResult | None) -> list[Report]:
+    if place.has_landed():
+        return [LANDED]
     if result is None:
         return [Report("cancelled", "The run ended before the agent started.", is_charged=False)]
     if result.error and not result.worked:
         return [endings.report_for(result, 0, None)]
-    return (
-        [silence.PROVED, ABANDONED] if silence.may_be_done(ctx, turn, root, ended_well=False) else [ABANDONED]
-    )
+    return [PROVED, ABANDONED] if place.may_be_done(ended_well=False) else [ABANDONED]

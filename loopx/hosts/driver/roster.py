@@ -17,7 +17,7 @@ from loopx.control_plane.transitions.subjects.kinds import kind_of
 from loopx.errors import LoopxError, usage
 from loopx.runtime.run_settings import AgentSettings, Resolved, host_list
 
-TABLE_OF_KIND = {"plan": "planning"}
+TABLE_OF_KIND = {"plan": "[planning]", "review": "[review]"}
 MOST_CRASHES = 3  # in a row; they are free where no model worked
 MOST_QUICK_FAILURES = 2  # of a command, whose turns are charged
 QUICK_SECONDS = 5

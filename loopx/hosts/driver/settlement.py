@@ -11,9 +11,11 @@ from loopx.control_plane.model.records import Todo
 from loopx.control_plane.model.verdict import Request
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
+from loopx.runtime import checks
 from loopx.runtime.effects import Effects
 
 Proved = tuple[Report, Todo | None] | None
+PASSING = ("busy", "identity_mismatch")  # for which the whole settlement is tried again
 UNGUARDED = nullcontext()
 
 
@@ -32,13 +34,16 @@ def settle(
             try:
                 return report, effects.validate(report)
             except LoopxError as error:
-                if error.code not in ("validation_failed", "cancelled") or report is reports[-1]:
+                if error.code in PASSING or report is reports[-1]:
                     raise
         return None
 
     def write_back(proved: Proved) -> None:
-        if proved:
-            effects.write_back(*proved)
+        try:
+            if proved:
+                effects.write_back(*proved)
+        except checks.Unproved:  # the branch moved, and the work does not stand on its new tip
+            effects.write_back(reports[-1], effects.validate(reports[-1]))
 
     plan = effects.plan("host", STEP_ORDER)
     result: SettlementResult[None] = (

@@ -11,6 +11,7 @@ from loopx.hosts.driver.chores import Chores
 from loopx.hosts.driver.plan_file import PlanFollower
 from loopx.hosts.driver.progress import Progress
 from loopx.hosts.driver.roster import Roster
+from loopx.hosts.driver.sites.base import Site
 from loopx.runtime import runs
 from loopx.runtime.context import Context
 from loopx.runtime.run_settings import Resolved
@@ -20,11 +21,17 @@ IDLE_TIMEOUT = "15m"
 
 class Shared:
     def __init__(
-        self, ctx: Context, settings: Resolved, roster: Roster, progress: Progress, plan: PlanFollower
+        self,
+        ctx: Context,
+        settings: Resolved,
+        roster: Roster,
+        progress: Progress,
+        plan: PlanFollower,
+        site: Site,
     ) -> None:
         run = settings.run
-        self.ctx, self.settings, self.roster, self.progress = ctx, run, roster, progress
-        self.plan = plan
+        self.ctx, self.settings, self.roster = ctx.derive(finisher=site), run, roster
+        self.progress, self.plan, self.site = progress, plan, site
         self.folder = runs.folder(ctx, ctx.peek())
         self.once, self.workers = run.get("once", False), run["workers"] or 1
         self.capabilities = run.get("available_capability", ())
@@ -37,8 +44,7 @@ class Shared:
         self.usage_lock = threading.Lock()
 
     def follow_plan(self) -> None:
-        for line in self.plan.look():
-            self.progress.say(line)
+        self.progress.say_all(self.plan.look())
 
     @contextmanager
     def closing(self) -> Iterator[None]:

@@ -85,4 +85,4 @@ class WorkerSlot:
         """Who this slot's agent is, for the commands that it asks for."""
         is_lifted = settings.environment().get("LOOPX_OWNER_CHECKS_ONLY") == ""
         has_shell = is_lifted or catalog.load(cast(ProgramName, host or "command")).runs_any_command
-        return Driven(turn_id, self.agent_id, has_shell, ctx.directory, root)
+        return Driven(turn_id, self.agent_id, has_shell, ctx.directory, ctx.work_root(ctx.peek()), root)

@@ -15,6 +15,7 @@ from loopx.episode.plain import digest
 from loopx.errors import LoopxError
 from loopx.hosts.driver import recovery
 from loopx.hosts.driver.shared import Shared
+from loopx.hosts.driver.sites.base import Workplace
 from loopx.runtime.context import Context
 from loopx.workspace.snapshot import fingerprint
 
@@ -40,8 +41,9 @@ def why_call_off(state: State, turn_id: str, *, has_started: bool) -> str | None
 
 
 class Watcher(session.Watcher):
-    def __init__(self, ctx: Context, shared: Shared, turn: Turn, root: str) -> None:
-        self._ctx, self._shared, self._turn, self._root = ctx, shared, turn, root
+    def __init__(self, ctx: Context, shared: Shared, turn: Turn) -> None:
+        self._ctx, self._shared, self._turn = ctx, shared, turn
+        self.place: Workplace | None = None
         self.busy: Callable[[], bool] = lambda: False
         self._stop: str | None = None
         self._usage = self._recorded = turns.Usage()
@@ -53,6 +55,8 @@ class Watcher(session.Watcher):
 
     def stop_reason(self) -> str | None:
         now, grace = time.monotonic(), self._shared.report_grace
+        if self.place and self.place.gives_up and not self.busy():
+            return self.place.gives_up
         if self._reported_at is None or self._stop:
             return self._stop
         if self.busy():
@@ -129,7 +133,7 @@ class Watcher(session.Watcher):
             self._recorded = usage
 
     def _note_call(self, call: events.ToolCall) -> None:
-        subject, files = self._turn.subject, fingerprint(self._root)
+        subject, files = self._turn.subject, self.place and fingerprint(self.place.root)
         with self._ctx.write() as tx:
             if is_open(tx.state, subject):
                 tx.state.episode(subject).step(

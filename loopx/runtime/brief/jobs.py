@@ -7,7 +7,7 @@ from loopx.control_plane.model.reasons import ReasonCode
 from loopx.control_plane.model.records import Monitor, Todo
 from loopx.control_plane.transitions import goals, monitors
 from loopx.control_plane.transitions.subjects.kinds import kind_of, text_of
-from loopx.runtime.brief import background
+from loopx.runtime.brief import background, review
 from loopx.runtime.brief.layout import Part, Quote
 from loopx.runtime.brief.scene import Scene
 from loopx.system.secrets import mask
@@ -35,9 +35,12 @@ def _checks(scene: Scene, todo: Todo) -> Iterator[Part]:
     else:
         yield Quote("Its check, which loopx runs when you report done", todo.verify, more, weight=2)
     if goal.verify and goal.verify != todo.verify:
-        yield Quote(
-            "The goal's check, which must pass for the goal to close", goal.verify, scene.command("goal show")
-        )
+        title = "The goal's check, which must pass for the goal to close"
+        if scene.surroundings.verifies_each:
+            title = "The goal's check. If it passes before your work, done is refused unless it passes after"
+        yield Quote(title, goal.verify, scene.command("goal show"))
+        if scene.surroundings.verifies_each:
+            yield "If your todo is only to add tests that fail for now, report done with --expect-red."
     if scene.caller.is_driven and (goal.verify or (todo.verify and not todo.verify_by_agent)):
         yield "`loopx check` runs the owner's checks, and settles nothing."
 
@@ -211,6 +214,12 @@ JOBS: dict[ReasonCode, Job] = {
         "OUTCOME is done once the todos are added. If the goal is met already, add none, and report "
         f"done with --no-follow-up. If the goal is unclear, report {BLOCKED}. "
         "Add --lesson TEXT for what all todos need.",
+    ),
+    "review_due": Job(
+        review.teach,
+        "OUTCOME is done, and EVIDENCE says what you looked at. Add --next-todo TEXT for each finding: "
+        "a fresh agent gets only that text, so name the file, the fault and the fix. "
+        "With no finding the goal closes.",
     ),
     "plan_stuck": Job(
         _replan,

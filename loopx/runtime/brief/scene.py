@@ -1,6 +1,6 @@
 """What every part of a brief is written from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loopx.control_plane.model.records import Todo
@@ -16,6 +16,8 @@ class Surroundings(NamedTuple):
     allowed: Sequence[str] | None = None  # the beginnings of the commands that it may run; None: any
     instructions: str = ""
     notes: Sequence[str] = ()
+    diff: str = ""  # all that has landed, for a review
+    verifies_each: bool = False  # every `done` must keep the goal's check passing
 
 
 class Scene(NamedTuple):
@@ -27,6 +29,7 @@ class Scene(NamedTuple):
     subject: str
     stuck: Sequence[str]  # what a replan is for
     has_shell: bool  # so it may write checks, and they run
+    closed_todos: Iterable[Todo]  # the latest first. Going through them reads the journal.
 
     @property
     def todo(self) -> Todo | None:

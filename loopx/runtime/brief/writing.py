@@ -10,6 +10,7 @@ from loopx.runtime.brief.jobs import JOBS, OTHER
 from loopx.runtime.brief.layout import Part, Quote, render
 from loopx.runtime.brief.scene import Scene, Surroundings
 from loopx.runtime.context import Context
+from loopx.runtime.views import archived
 from loopx.system.secrets import mask
 
 ANYWHERE = Surroundings()
@@ -54,7 +55,17 @@ def write(
         code = packet["reason_code"]
         if turn and any(step["kind"] == "resume_turn" for step in packet["next_effect"]["ordered_steps"]):
             subject, stuck, code = turn.subject, list(turn.stuck), turn.reason_code
-        scene = Scene(state, tx.now, packet, caller, surroundings, subject or PLAN, stuck, has_shell)
+        scene = Scene(
+            state,
+            tx.now,
+            packet,
+            caller,
+            surroundings,
+            subject or PLAN,
+            stuck,
+            has_shell,
+            archived(tx, "todo"),
+        )
         parts: list[Part] = [lead]
         if subject is None:
             parts += _no_work(scene)

@@ -31,6 +31,7 @@ class ReportCommand(NamedTuple):
 class Kind:
     name: SubjectKind
     prefix = ""  # what its subjects start with; the rest is the record's id
+    delivers_files = True  # what a turn on it edits is meant to land
 
     def id_of(self, subject: str) -> str:
         return subject.removeprefix(self.prefix)

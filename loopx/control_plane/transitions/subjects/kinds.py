@@ -5,10 +5,11 @@ from loopx.control_plane.transitions.subjects.base import Kind
 from loopx.control_plane.transitions.subjects.message import MessageKind
 from loopx.control_plane.transitions.subjects.monitor import MonitorKind
 from loopx.control_plane.transitions.subjects.plan import PlanKind
+from loopx.control_plane.transitions.subjects.review import ReviewKind
 from loopx.control_plane.transitions.subjects.todo import TodoKind
 
 # A todo's subject is its bare id, so that kind comes last.
-KINDS: tuple[Kind, ...] = (MessageKind(), MonitorKind(), PlanKind(), TodoKind())
+KINDS: tuple[Kind, ...] = (MessageKind(), MonitorKind(), PlanKind(), ReviewKind(), TodoKind())
 
 
 def kind_of(subject: str) -> Kind:

@@ -14,6 +14,7 @@ from loopx.control_plane.transitions.subjects.base import Description, Kind, Rep
 class MonitorKind(Kind):
     name = "monitor"
     prefix = MONITOR
+    delivers_files = False
 
     def _monitor(self, state: State, subject: str) -> Monitor:
         return state.monitors[self.id_of(subject)]

@@ -4,12 +4,13 @@ from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import PLAN, Turn
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.verdict import Verdict
+from loopx.control_plane.model.vocabulary import SubjectKind
 from loopx.control_plane.transitions import goals, guard
 from loopx.control_plane.transitions.subjects.base import Description, Kind
 
 
 class PlanKind(Kind):
-    name = "plan"
+    name: SubjectKind = "plan"
     prefix = PLAN
 
     def id_of(self, subject: str) -> str:

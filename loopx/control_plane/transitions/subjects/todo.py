@@ -50,7 +50,7 @@ class TodoKind(Kind):
         if todo := self.validate(state, turn, report):
             turn = turn._replace(left_open=_why_not_done(state, turn, todo))
             if turn.left_open is None:
-                todos.close(state, todo, "done", report.evidence, now)
+                todos.close(state, todos.as_checked(todo), "done", report.evidence, now)
                 return turn
         elif report.outcome == "done":
             todos.grant(state, set(turn.missing))
@@ -76,7 +76,8 @@ class TodoKind(Kind):
         elif gate.cause == "long_wait":
             todos.update(state, todo, todo._replace(not_before=None), now)
         elif gate.cause == "check_passes" and gate.decision == "approved":
-            todos.close(state, todo, "done", "Its check passes, and the owner agrees that it is done.", now)
+            evidence = "Its check passes, and the owner agrees that it is done."
+            todos.close(state, todos.as_checked(todo), "done", evidence, now)
 
     def count_replan(self, state: State, subject: str, now: float) -> None:
         if state.todos[subject].cancelled_after or state.guard(subject).stalls:

@@ -4,13 +4,11 @@ The todo is done if the owner's check was seen to fail, the files changed in a t
 check passes now. The failure is stored, so that this also holds across an interrupt or a kill.
 """
 
-from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import Guard, Todo, Turn
 from loopx.runtime import checks
 from loopx.runtime.context import Context
 from loopx.workspace.snapshot import fingerprint
 
-PROVED = Report("done", "No report, but the owner's check failed before the work and passes now.")
 UNKNOWN = "unknown"
 
 
@@ -19,6 +17,16 @@ def _checked_todo(ctx: Context, turn: Turn) -> tuple[Todo, Guard] | None:
         todo = tx.state.todos.get(turn.subject)
         is_checked = todo and todo.verify and not todo.verify_by_agent and not turn.is_repair
         return (todo, tx.state.guard(turn.subject)) if todo and is_checked else None
+
+
+def owners_check(ctx: Context, turn: Turn) -> str | None:
+    found = _checked_todo(ctx, turn)
+    return found[0].verify if found else None
+
+
+def count_idle_pass(ctx: Context, turn: Turn) -> None:
+    if found := _checked_todo(ctx, turn):
+        _store(ctx, turn, idle_passes=found[1].idle_passes + 1)
 
 
 def _store(ctx: Context, turn: Turn, check: str = "", files: str = "", *, idle_passes: int = 0) -> None:
@@ -51,7 +59,7 @@ def may_be_done(ctx: Context, turn: Turn, root: str, *, ended_well: bool) -> boo
     todo, guard = found
     if guard.failing_check != todo.verify:  # it passed before, or was replaced meanwhile
         if ended_well:
-            _store(ctx, turn, idle_passes=guard.idle_passes + 1)
+            count_idle_pass(ctx, turn)
         return False
     files = fingerprint(root) or UNKNOWN
     if UNKNOWN in (files, guard.failing_files):

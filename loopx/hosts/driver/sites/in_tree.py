@@ -1,0 +1,116 @@
+"""Agents work in the owner's own tree, and nothing is committed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from loopx.control_plane.model.outcomes import Report
+from loopx.control_plane.model.records import Landed, Todo, Turn
+from loopx.control_plane.model.vocabulary import Flag
+from loopx.hosts.driver.sites import silence
+from loopx.hosts.driver.sites.base import Site, Workplace
+from loopx.runtime import checks
+from loopx.runtime.context import Context
+from loopx.system import settings
+from loopx.workspace.snapshot import fingerprint
+
+if TYPE_CHECKING:
+    from loopx.control_plane.shapes import Check
+
+
+def _note_green(ctx: Context, command: str) -> None:
+    """Stored, because a turn that fails can leave the tree red, and the next must still mend it."""
+    with ctx.write() as tx:
+        if tx.state.totals.green_check != command:
+            tx.state.totals = tx.state.totals._replace(green_check=command)
+            tx.commit("check.green" if command else "check.red")
+
+
+def _is_green(ctx: Context) -> bool:
+    with ctx.read() as tx:
+        return tx.state.totals.green_check == tx.state.goal.verify
+
+
+class InTree(Site):
+    def prepare(self) -> list[str]:
+        with self.ctx.write() as tx:
+            if not (goal := tx.state.goal).works_in_tree:
+                tx.state.goal = goal._replace(works_in_tree=True, branch="")
+                tx.commit("goal.in_tree")
+        if goal.verify and self.rules.verify_each and not _is_green(self.ctx) and self.check_at_start(goal):
+            _note_green(self.ctx, goal.verify)
+        return []
+
+    @contextmanager
+    def workplace(self, turn: Turn) -> Iterator[Workplace]:
+        yield _SharedTree(self, turn)
+
+    def run_checks(self, commands: Sequence[str]) -> "list[Check]":
+        goal = self.ctx.peek()
+        return [checks.run(command, self.ctx.work_root(goal), goal.check_timeout) for command in commands]
+
+
+class _Proof(NamedTuple):
+    check: "Check | None"
+    flags: list[Flag]
+
+    def land(self) -> Landed:
+        return Landed(None, self.flags)
+
+    def abandon(self) -> None:
+        pass
+
+
+class _SharedTree:
+    gives_up: str | None = None
+
+    def __init__(self, site: InTree, turn: Turn) -> None:
+        self._site, self._ctx, self._turn = site, site.ctx, turn
+        self.root = turn.worktree or site.ctx.project_root(site.ctx.peek())
+        self.environment, self.notes = settings.environment(), list[str]()
+        self._files_at_start: str | None = None
+
+    def is_done_already(self) -> bool:
+        is_done = silence.is_done_already(self._ctx, self._turn, self.root)
+        with self._ctx.read() as tx:
+            is_first_turn = not (is_done or tx.state.guard(self._turn.subject).turns)
+        self._files_at_start = fingerprint(self.root) if is_first_turn else None
+        return is_done
+
+    def may_be_done(self, *, ended_well: bool) -> bool:
+        return silence.may_be_done(self._ctx, self._turn, self.root, ended_well=ended_well)
+
+    def has_landed(self) -> bool:
+        return False
+
+    def changed_paths(self) -> list[str]:
+        return []
+
+    def check(self, commands: Sequence[str]) -> "list[Check]":
+        return [checks.run(command, self.root, self._ctx.peek().check_timeout) for command in commands]
+
+    def prove(self, report: Report, todo: Todo | None) -> _Proof:
+        if todo is None:
+            return _Proof(None, [])
+        is_untouched = self._files_at_start is not None and fingerprint(self.root) == self._files_at_start
+        flags: list[Flag] = ["no_change"] if is_untouched else []
+        own = None
+        if todo.verify and not todo.verify_by_agent:
+            [own] = self.check([todo.verify])
+            if not own["passed"]:
+                raise checks.CheckFailed(own)
+        command = self._ctx.peek().verify
+        if command and self._site.rules.verify_each and not (own and own["command"] == command):
+            flags += self._keep_green(command, expects_red=report.expects_red)
+        return _Proof(own, flags)
+
+    def _keep_green(self, command: str, *, expects_red: bool) -> list[Flag]:
+        is_binding = _is_green(self._ctx) and not expects_red
+        [first] = self.check([command])
+        [last] = self.check([command]) if is_binding and not first["passed"] else [first]
+        if is_binding and not last["passed"]:
+            raise checks.broke_goal_check(last)
+        _note_green(self._ctx, command if last["passed"] else "")
+        if last["passed"]:
+            return [] if first["passed"] else ["flaky"]
+        return ["red"] if expects_red else []

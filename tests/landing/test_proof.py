@@ -1,0 +1,136 @@
+"""What has passed keeps passing; what deserves a look is flagged; and a review comes before closing."""
+
+import pytest
+
+from tests.hosts.support import posix_only, settings_file
+from tests.landing.project import CHECK, DONE
+
+pytestmark = posix_only
+BREAK = "echo BROKEN > a.txt"
+
+
+def test_a_done_that_breaks_the_goals_check_is_refused(project):
+    project("goal set --verify", CHECK)
+    project.todo("one", f"{BREAK}; loopx check > $OUT/checked; {DONE} > $OUT/no")
+    project.run("--once")
+    assert not project.answer("checked")["ok"]
+    assert "BROKEN" in project.answer("no")["check"]["output"]
+    assert project.landed() == []
+
+
+def test_it_is_refused_in_the_owners_tree_too_even_after_a_turn_left_it_red(project):
+    project("goal set --verify", CHECK)
+    project.add("a")
+    for _ in range(2):
+        project("run --once --no-git --agent-cmd", f"{BREAK}; {DONE}")
+    assert project.shown("todo-1")["status"] == "open"
+
+
+@pytest.mark.parametrize("how", ["flag", "file"])
+def test_verify_each_can_be_lifted(project, how):
+    project("goal set --verify", CHECK)
+    project.todo("one", f"{BREAK}; {DONE}")
+    settings_file(project, "verify-each = false" if how == "file" else "")
+    project.run("--once --no-verify-each" if how == "flag" else "--once")
+    assert project.landed() == ["Do one"]
+    assert project("goal show")["goal"]["status"] == "active"
+
+
+def test_a_check_that_fails_at_the_start_binds_from_its_first_pass(project):
+    project.commit({"a.txt": "BROKEN\n"})
+    project("goal set --verify", CHECK)
+    project.todo("aside", f"touch aside.txt; {DONE}")
+    project.todo("mend", f"echo fine > a.txt; {DONE}")
+    project.todo("again", f"{BREAK}; {DONE}")
+    project.run("--max-turns 3")
+    assert project.landed() == ["Do aside", "Do mend"]
+
+
+def test_a_test_first_plan_lands_red_only_with_tests_alone(project):
+    project("goal set --verify", "for one in tests/*.sh; do [ ! -f $one ] || sh $one || exit 1; done")
+    test = "mkdir tests; echo 'test -f made' > tests/made.sh"
+    project.todo("test", f"{test}; touch x; {DONE} --expect-red > $OUT/no; rm x; {DONE} --expect-red")
+    project.todo("make", f"touch made; {DONE}")
+    project.todo("spoil", f"rm made; {DONE}")
+    project.run("--max-turns 3")
+    assert "tests alone" in project.answer("no")["error"]["message"]
+    assert project.landed() == ["Do test", "Do make"]
+    assert [project.shown(name)["flags"] for name in ("test", "make")] == [["red"], []]
+
+
+def test_flags_name_what_deserves_a_look(project):
+    project.commit({"tests/test_a.py": "assert 1\n"})
+    project("goal set --verify", "! rm $OUT/fail-once")
+    project.todo("idle", DONE)
+    project.todo("weaken", f"echo pass > tests/test_a.py; {DONE}")
+    project.todo("flake", f"touch flake.txt $OUT/fail-once; {DONE}")
+    project.todo("edit", f"loopx todo update edit --text Less; touch e; {DONE}")
+    assert project.run()["stopped"] == "goal_closed"
+    flags = [project.shown(name)["flags"] for name in ("idle", "weaken", "flake", "edit")]
+    assert flags == [["no_change"], ["tests_changed"], ["flaky"], ["rewritten"]]
+
+
+def test_a_protected_path_is_refused(project):
+    project.todo("one", f"echo x > a.txt; touch ok; {DONE} > $OUT/no; git checkout a.txt; {DONE}")
+    project.run("--protect 'a.*'")
+    assert "a.txt" in project.answer("no")["error"]["message"]
+    assert (project.landed(), project.on_branch("a.txt")) == (["Do one"], "a")
+
+
+def test_a_starting_check_that_times_out_stops_the_run_unpaid(project):
+    project("goal set --verify 'sleep 30' --check-timeout 1s")
+    project.todo("one", DONE)
+    assert project.run().code == "check_too_slow"
+    assert project.used()["turns"] == 0
+
+
+def with_a_regression(project):
+    project.todo("one", f"touch one.txt; {DONE}", "--verify 'test -f one.txt'")
+    project.todo("two", f"rm one.txt; {DONE}")
+
+
+@pytest.mark.parametrize(("decision", "turns"), [("--approve", 2), ("--reject", 3)])
+def test_without_reviews_the_owner_judges_a_check_that_stopped_passing(project, decision, turns):
+    with_a_regression(project)
+    project.run("--max-turns 2")
+    assert project.shown("one")["flags"] == ["regressed"]
+    [gate] = project("gate list")["gates"]
+    project(f"gate answer {gate['gate_id']} {decision}")
+    assert project.run()["stopped"] == "goal_closed"
+    assert len(project.turns()) == turns
+
+
+def test_a_reviewer_has_the_flags_and_the_change_and_its_findings_become_todos(project):
+    with_a_regression(project)
+    project.script("todo-1", f"touch one.txt; {DONE}")
+    finding = f"cp $OUT/review.prompt $OUT/first; touch scribble; {DONE} --next-todo 'Put one.txt back'"
+    project.script("review", f"if [ -f one.txt ]; then {DONE}; else {finding}; fi")
+    project.todo("three", f"echo three > b.txt; {DONE}")
+    assert project.run("--review")["stopped"] == "goal_closed"
+    assert project.turns() == ["one", "two", "three", "review", "todo-1", "review"]
+    for words in ("one: its check passed then, and fails now", "test -f one.txt", "+three"):
+        assert words in project.said("first")
+    assert project.shown("one")["flags"] == []
+    assert "scribble" not in project("diff")["text"]
+
+
+@pytest.mark.parametrize(("answer", "status"), [("--approve", "closed"), ("--reject", "paused")])
+def test_after_three_rounds_of_review_the_owner_decides(project, answer, status):
+    for name in ("todo-1", "todo-2", "todo-3"):
+        project.script(name, f"touch {name}; {DONE}")
+    project.todo("one", f"touch one; {DONE}")
+    project.script("review", f"{DONE} --next-todo More")
+    project.run("--review --max-turns 7")
+    [gate] = project("gate list")["gates"]
+    project(f"gate answer {gate['gate_id']} {answer}")
+    project.run("--review")
+    assert project.turns().count("review") == 3
+    assert project("goal show")["goal"]["status"] == status
+
+
+def test_a_review_that_gives_no_verdict_closes_nothing(project):
+    project.todo("one", f"touch one; {DONE}")
+    project.script("review", "true")
+    project.run("--review --max-turns 3")
+    assert "no verdict" in project("gate list")["gates"][0]["question"]
+    assert project.run("--no-review")["stopped"] == "goal_closed"
