@@ -91,4 +91,6 @@ def test_the_demo_tells_its_story(bare):
     result = bare.spawn("demo")
     facts = [result[name] for name in ("goal_status", "todos_done", "turns", "failed_checks", "replays")]
     assert facts == ["closed", 3, 4, 1, 1]
+    assert (result["conflicts"], result["branch"]) == (1, "loopx/counter")
+    assert "Fast-forward" in result["story"][-1]["says"]
     assert bare.files() == {}

@@ -43,6 +43,7 @@ COMMANDS = {
     **_group("todo", "commands.todo", "add", "list_", "show", "update", "complete", "cancel", "reopen"),
     **_group("todo", "commands.backlog", "import_"),
     **_group("plan", "commands.plan", "show", "sync"),
+    **_group("plan", "hosts.drafting", "draft"),
     **_group("lesson", "commands.lesson", "add", "list_", "remove"),
     **_group("quota", "commands.quota", "should_run", "status", "plan", "void", "cooldown"),
     **_group("quota", "commands.settlement", "spend"),

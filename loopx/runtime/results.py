@@ -767,6 +767,14 @@ class HookAnswer(TypedDict, total=False):
     hookSpecificOutput: HookContext
 
 
+class PlanDrafted(Ok):
+    file: str
+    todos: int
+    checked: int  # those with a check of their own
+    cost_usd: float | None
+    next: NotRequired[str]
+
+
 class StoryLine(TypedDict):
     command: str | None
     says: str
@@ -777,5 +785,7 @@ class Demonstrated(Ok):
     todos_done: int
     turns: int
     failed_checks: int
+    conflicts: int
     replays: int
+    branch: str
     story: list[StoryLine]

@@ -36,6 +36,23 @@ class AgentSettings(TypedDict, total=False):
     ]
 
 
+class SessionSettings(AgentSettings, total=False):
+    """How an agent is started."""
+
+    agent_cmd: Annotated[str | None, "Or any shell command that takes a prompt on stdin.", values.system_text]
+    acp: Annotated[str | None, "Or any command that speaks the Agent Client Protocol.", values.system_text]
+    timeout: Annotated[str | None, "Time limit of one turn. Default 30m.", values.duration]
+    idle_timeout: Annotated[
+        str | Literal["none"] | None,
+        "End an agent that is silent for so long. Default 15m; none for --agent-cmd.",
+        values.duration,
+    ]
+    allow: Annotated[
+        Sequence[str], "A command that the agent may run, beside the checks.", values.system_text
+    ]
+    instructions: Annotated[str | None, "Text to add to every prompt.", values.text, OWNERS_OWN]
+
+
 class GoalTerms(TypedDict, total=False):
     """These are kept in the goal."""
 
@@ -63,9 +80,7 @@ class LandingSettings(TypedDict, total=False):
     no_review: Annotated[bool, "Close the goal without a review."]
 
 
-class RunSettings(AgentSettings, GoalTerms, LandingSettings, total=False):
-    agent_cmd: Annotated[str | None, "Or any shell command that takes a prompt on stdin.", values.system_text]
-    acp: Annotated[str | None, "Or any command that speaks the Agent Client Protocol.", values.system_text]
+class RunSettings(SessionSettings, GoalTerms, LandingSettings, total=False):
     plan: Annotated[str | None, "The plan to work through. Each file has its own goal.", values.system_text]
     unordered: Unordered
     once: Annotated[bool, "At most one turn, and no sleeping: for cron."]
@@ -73,23 +88,14 @@ class RunSettings(AgentSettings, GoalTerms, LandingSettings, total=False):
         int | None, "Agents at a time, named AGENT-1, AGENT-2, ... Default 1.", values.between(1, 64)
     ]
     max_turns: Annotated[int | None, "Stop this run after so many turns.", values.between(1)]
-    timeout: Annotated[str | None, "Time limit of one turn. Default 30m.", values.duration]
-    idle_timeout: Annotated[
-        str | Literal["none"] | None,
-        "End an agent that is silent for so long. Default 15m; none for --agent-cmd.",
-        values.duration,
-    ]
     report_grace: Annotated[
         str | None, "End an agent that is silent for so long after its report. Default 15s.", values.duration
     ]
     ttl: Ttl
     available_capability: Capabilities
-    allow: Annotated[
-        Sequence[str], "A command that the agent may run, beside the checks.", values.system_text
-    ]
-    instructions: Annotated[str | None, "Text to add to every prompt.", values.text, OWNERS_OWN]
 
 
+HostArguments = Annotated[Sequence[str], "After --: more arguments for the agent.", values.system_text]
 DEFAULTS: RunSettings = {"workers": 1, "timeout": "30m", "report_grace": "15s", "ttl": DEFAULT_TTL}
 AGENT_CHOICES = ("host", "agent_cmd", "acp")
 TURN_TABLES = ("[planning]", "[review]")  # with their brackets, because `review` is also a switch

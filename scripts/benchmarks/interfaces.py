@@ -17,7 +17,7 @@ from scripts.benchmarks import timing
 from scripts.benchmarks.states import add_todos, serial, turn
 from scripts.benchmarks.timing import FLOORS, LOOPX, figure, heading, loopx, medians, ratio, run, timed
 
-ELSEWHERE = {"run", "hook", "mcp", "demo"}
+ELSEWHERE = {"run", "hook", "mcp", "demo", "plan draft", "diff", "revert"}
 HOLD = "task-lease acquire todo-1 --agent-id alice"
 # What must happen before a command's own example can run, and lines to use in place of an example.
 BEFORE = {

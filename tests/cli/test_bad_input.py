@@ -59,7 +59,7 @@ HOSTILE = [
     ],
 ]
 # These start agents or servers, read stdin, or take a minute; tests/hosts gives them hostile input.
-LEFT_OUT = {"run", "mcp", "hook", "demo"}
+LEFT_OUT = {"run", "mcp", "hook", "demo", "plan draft"}
 # Hostile text must not be run by a shell, nor name a place outside the test's folder.
 SHELL_LINES, PLACES = {"verify", "probe"}, {"state_dir", "output", "file"}
 NAMES = [name for name in catalog.COMMANDS if name not in LEFT_OUT]

@@ -61,7 +61,7 @@ def test_status_of_many_goals_fits_too(night):
     assert night("status")["total"] == 51
 
 
-@pytest.mark.parametrize("name", sorted(set(catalog.COMMANDS) - {"run", "mcp", "hook", "demo"}))
+@pytest.mark.parametrize("name", sorted(set(catalog.COMMANDS) - {"run", "mcp", "hook", "demo", "plan draft"}))
 def test_every_command_renders_as_inert_text(night, name, capsys):
     example = app.describe(catalog.load(name))[1].removeprefix("loopx ")
     shown = night.text(example, LOOPX_DEBUG="1") + capsys.readouterr().err

@@ -1,4 +1,9 @@
+from contextlib import ExitStack
+
 import pytest
+
+from tests.hosts.model import Model
+from tests.hosts.real import RealHost
 
 
 @pytest.fixture
@@ -25,3 +30,15 @@ def start(world):
         process.terminate()
         process.wait(60)
         process.stdout.close()
+
+
+@pytest.fixture
+def hosts(bare, tmp_path):
+    """Sets programs up in one home, each with a model of its own."""
+    bare.now = None
+    with ExitStack() as stack:
+
+        def set_up(name, **options):
+            return RealHost(name, bare.project, tmp_path / "home", stack.enter_context(Model(**options)))
+
+        yield set_up

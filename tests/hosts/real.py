@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -147,3 +148,19 @@ class RealHost:
         }
         finished = self.start(self.program, *arguments[self.name].split(), prompt=prompt)
         assert finished.returncode == 0, finished.stderr
+
+
+def loopx_word(conversation):
+    return re.findall(r"^  (\S*loopx) settle ", conversation, re.MULTILINE)[-1]
+
+
+def calling(host, words):
+    return lambda heard: host.shell(f"{loopx_word(heard)} {words}")
+
+
+def settle(host):
+    return calling(host, "settle --outcome done --evidence 'it is written'")
+
+
+def write_plan(bare, *items):
+    (bare.project / "PLAN.md").write_text("".join(f"- [ ] {item}\n" for item in items))

@@ -2,53 +2,22 @@
 
 import json
 import os
-import re
 import shlex
 import subprocess
 import time
-from contextlib import ExitStack
 
 import pytest
 
 from loopx.agents import transcript
-from tests.hosts.model import Limit, Model, Silence, Use
-from tests.hosts.real import RealHost
+from tests.hosts.model import Limit, Silence, Use
+from tests.hosts.real import NAMES, calling, settle, write_plan
 from tests.hosts.support import lines, settings_file, until
 from tests.world import World
 
-ALL = ["claude", "codex", "gemini", "opencode", "copilot"]
 LOOPBACK_CHECK = "python3 -c \"import socket; socket.create_server(('127.0.0.1', 0)); open('a')\""
 
 
-@pytest.fixture
-def hosts(bare, tmp_path):
-    """Sets programs up in one home, each with a model of its own."""
-    bare.now = None
-    with ExitStack() as stack:
-
-        def set_up(name, **options):
-            return RealHost(name, bare.project, tmp_path / "home", stack.enter_context(Model(**options)))
-
-        yield set_up
-
-
-def loopx_word(conversation):
-    return re.findall(r"^  (\S*loopx) settle ", conversation, re.MULTILINE)[-1]
-
-
-def calling(host, words):
-    return lambda heard: host.shell(f"{loopx_word(heard)} {words}")
-
-
-def settle(host):
-    return calling(host, "settle --outcome done --evidence 'it is written'")
-
-
-def write_plan(bare, *items):
-    (bare.project / "PLAN.md").write_text("".join(f"- [ ] {item}\n" for item in items))
-
-
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_plan_becomes_a_closed_goal_with_the_tokens_that_were_served(bare, hosts, name):
     host = hosts(name)
     write_plan(bare, "Write a verify: `sh test.sh a`", "Write b verify: `sh test.sh b`")
@@ -148,7 +117,7 @@ def test_eight_workers_overshoot_five_dollars_by_at_most_a_request_each(bare, ho
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("name", ALL if os.environ.get("LOOPX_TEST_SOAK") else ["codex"])
+@pytest.mark.parametrize("name", NAMES if os.environ.get("LOOPX_TEST_SOAK") else ["codex"])
 def test_a_long_check_completes(bare, hosts, name):
     """Codex hands a command back after ten seconds. The report stands although nobody waits."""
     host, seconds = hosts(name), 600 if os.environ.get("LOOPX_TEST_SOAK") else 12

@@ -76,7 +76,7 @@ COUNTED_EACH_TIME = ("episode ", "memory record", "monitor poll")
 OTHERS = {
     *(name for name in COMMANDS if name.endswith((" list", " show", "status", " scores", " plan"))),
     *("history", "evidence", "explain", "replay", "export", "schema", "heartbeat-prompt"),
-    *("run", "hook", "mcp", "demo", "install", "uninstall", "check", "settings accept"),
+    *("run", "hook", "mcp", "demo", "install", "uninstall", "check", "settings accept", "plan draft"),
     *("diff", "revert"),  # they need a branch; see tests/landing
 }
 # In the quick run, only these also write a checkpoint with every commit.

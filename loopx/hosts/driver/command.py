@@ -4,13 +4,11 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Unpack
 
 from loopx.backlog.items import Backlog
 from loopx.commands import quota
-from loopx.control_plane.model import values
 from loopx.control_plane.model.records import Alert
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError, explained
@@ -37,9 +35,7 @@ if TYPE_CHECKING:
 @command
 def run(
     ctx: Context,
-    host_arguments: Annotated[
-        Sequence[str], "After --: more arguments for the agent.", values.system_text
-    ] = (),
+    host_arguments: run_settings.HostArguments = (),
     *,
     accept_loss: Annotated[
         bool, "Go on although the state that an earlier run left is gone or shorter."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from loopx.agents import catalog, permissions, session
+from loopx.agents import catalog, session
 from loopx.agents.events import AgentResult
 from loopx.agents.program import Launch
 from loopx.control_plane.model.outcomes import Report
@@ -14,7 +14,7 @@ from loopx.control_plane.transitions import cooldowns, turns
 from loopx.control_plane.transitions.subjects.kinds import text_of
 from loopx.errors import LoopxError
 from loopx.hosts import prompts
-from loopx.hosts.driver import endings, requests, settlement
+from loopx.hosts.driver import endings, launching, requests, settlement
 from loopx.hosts.driver.desk import Desk, TurnFolder
 from loopx.hosts.driver.patience import patiently
 from loopx.hosts.driver.shared import Shared
@@ -23,7 +23,6 @@ from loopx.hosts.driver.slots import WorkerSlot
 from loopx.hosts.driver.watching import OUT_OF_BUDGET, Watcher, why_call_off
 from loopx.runtime.context import Context
 from loopx.runtime.effects import Effects
-from loopx.system import secrets
 from loopx.workspace.snapshot import fingerprint
 
 if TYPE_CHECKING:
@@ -75,8 +74,9 @@ class DrivenTurn:
             return [Report("cancelled", "The run was interrupted.", is_charged=False)]
         if why := patiently(self._last_look):
             return [Report("cancelled", f"The agent was not started: {why}.", is_charged=False)]
-        self._run_agent(slot_descriptor, share_usd)
-        return patiently(self._reports)
+        launch = patiently(partial(self._launch, slot_descriptor, share_usd))
+        self._run_agent(launch)
+        return patiently(partial(self._reports, launch))
 
     def _last_look(self) -> str | None:
         """Why the agent should not start after all, if the owner has acted during the check."""
@@ -86,13 +86,13 @@ class DrivenTurn:
                 tx.commit("turn.host", self.turn.subject, actor=self.turn.agent_id)
             return why_call_off(tx.state, self.name, has_started=False)
 
-    def _run_agent(self, slot_descriptor: int, share_usd: float | None) -> None:
+    def _run_agent(self, launch: Launch) -> None:
         self.folder.create()
         driven = self.slot.driven(self.name, self.agent.name, self.place.root, self.ctx)
         carry_out = partial(requests.carry_out, self.ctx, driven, closing=self.shared.closing)
         desk = Desk(self.folder.exchange, carry_out, partial(fingerprint, self.place.root))
         self.watcher.busy = desk.is_busy
-        launch, started = patiently(partial(self._launch, slot_descriptor, share_usd)), time.monotonic()
+        started = time.monotonic()
         with self.shared.plan.agent_at_work(), desk.serving():
             self.result = session.run_session(
                 self.program, launch, self.slot.transcript(self.name), self.watcher
@@ -100,62 +100,34 @@ class DrivenTurn:
         self.seconds = time.monotonic() - started
 
     def _launch(self, slot_descriptor: int, share_usd: float | None) -> Launch:
-        shared, agent, program = self.shared, self.agent, self.program
-        is_review = self.turn.subject == REVIEW
-        launch = Launch(
-            "",
-            self.place.root,
-            self._environment(),
-            self.folder.shim,
-            self.folder.exchange,
-            self.folder.scratch,
-            shared.time_limit,
-            idle_limit=shared.idle_limit(is_streamed=agent.name != "command"),
-            cost_limit=share_usd,
-            model=agent.model,
-            extra=agent.arguments,
-            command=agent.command,
-            allowed=[*filter(None, self.checks), *shared.settings.get("allow", ())],
-            prices=shared.prices,
-            read_only=is_review,
-            lock_descriptor=slot_descriptor,
-        )
-        others = [
-            prefix for prefix in permissions.prefixes(launch) if "loopx" not in prefix.rpartition("/")[2]
-        ]
-        surroundings = prompts.Surroundings(
-            # A script is no login shell, and finds the shim first on its PATH.
-            loopx="loopx" if agent.name == "command" else program.loopx_word(self.folder.shim),
-            advice=program.advice,
-            allowed=None if program.runs_any_command else others,
-            instructions=shared.settings.get("instructions") or "",
-            notes=() if is_review else self.place.notes,
-            diff=shared.site.diff() if is_review else "",
-            verifies_each=shared.site.rules.verify_each,
-        )
-        return launch._replace(prompt=prompts.for_turn(self.ctx, self.packet, surroundings))
-
-    def _environment(self) -> dict[str, str]:
-        inherited = {
-            name: value for name, value in self.place.environment.items() if name not in secrets.OUR_SECRETS
-        }
+        settings, site, is_review = self.shared.resolved, self.shared.site, self.turn.subject == REVIEW
         # The shim needs none of these. They are for scripts, hooks and the Python API.
-        return {
-            **({} if self.program.runs_any_command else {"LOOPX_OWNER_CHECKS_ONLY": "1"}),
-            **inherited,
-            "LOOPX_EXCHANGE": self.folder.exchange,
+        environment = {
+            **self.place.environment,
             "LOOPX_STATE_DIR": self.ctx.directory,
             "LOOPX_GOAL_ID": self.goal.goal_id,
             "LOOPX_AGENT_ID": self.turn.agent_id,
             "LOOPX_TURN_ID": self.name,
         }
+        launch = launching.launch(self.agent, settings, self.folder, self.place.root, environment)
+        launch = launch._replace(
+            cost_limit=share_usd,
+            allowed=[*filter(None, self.checks), *launch.allowed],
+            read_only=is_review,
+            lock_descriptor=slot_descriptor,
+        )
+        surroundings = launching.surroundings(self.agent, settings, launch)._replace(
+            notes=() if is_review else self.place.notes,
+            diff=site.diff() if is_review else "",
+            verifies_each=site.rules.verify_each,
+        )
+        return launch._replace(prompt=prompts.for_turn(self.ctx, self.packet, surroundings))
 
-    def _reports(self) -> list[Report]:
+    def _reports(self, launch: Launch) -> list[Report]:
         result = self.result
         with self.ctx.read() as tx:
             self.has_reported = tx.state.turns.require(self.name).is_written_back
-        idle_limit = self.shared.idle_limit(is_streamed=self.agent.name != "command")
-        report = endings.report_for(result, self.shared.time_limit, idle_limit)
+        report = endings.report_for(result, launch.time_limit, launch.idle_limit)
         if self.has_reported:
             return [report]
         if self.place.has_landed():

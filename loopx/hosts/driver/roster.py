@@ -59,12 +59,12 @@ def _workers(settings: Resolved) -> list[Agent]:
 class Roster:
     def __init__(self, settings: Resolved) -> None:
         self.workers = _workers(settings)
-        self._special = {table: self._for_table(given) for table, given in settings.tables.items()}
+        self._special = {table: self._named_in(given) for table, given in settings.tables.items()}
         self._dropped: set[str] = set()
         self._failures: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def _for_table(self, given: AgentSettings) -> list[Agent]:
+    def _named_in(self, given: AgentSettings) -> list[Agent]:
         first = self.workers[0]
         if not given.get("host"):
             return [first._replace(model=given.get("model") or first.model)]
@@ -85,9 +85,13 @@ class Roster:
     def names(self) -> list[str]:
         return [agent.name for agent in self.workers if agent.name not in self._dropped]
 
+    def for_table(self, table: str) -> list[Agent]:
+        """Those that a table such as [review] names, and then the workers to fall back on."""
+        agents = [*self._special.get(table, []), *self.workers]
+        return [agent for agent in agents if agent.name not in self._dropped]
+
     def pick(self, state: State, turn: Turn, now: float) -> Agent:
-        special = self._special.get(TABLE_OF_KIND.get(kind_of(turn.subject).name, ""), [])
-        agents = [agent for agent in [*special, *self.workers] if agent.name not in self._dropped]
+        agents = self.for_table(TABLE_OF_KIND.get(kind_of(turn.subject).name, ""))
         name = cooldowns.first_free(state, [agent.name for agent in agents], now) or turn.host
         return next(agent for agent in [*agents, *self.workers] if agent.name == name)
 

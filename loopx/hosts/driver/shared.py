@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loopx.agents.prices import Price
 from loopx.control_plane.model import values
 from loopx.hosts.driver.budget import Budget
 from loopx.hosts.driver.chores import Chores
@@ -15,8 +14,6 @@ from loopx.hosts.driver.sites.base import Site
 from loopx.runtime import runs
 from loopx.runtime.context import Context
 from loopx.runtime.run_settings import Resolved
-
-IDLE_TIMEOUT = "15m"
 
 
 class Shared:
@@ -31,14 +28,12 @@ class Shared:
     ) -> None:
         run = settings.run
         self.ctx, self.settings, self.roster = ctx.derive(finisher=site), run, roster
-        self.progress, self.plan, self.site = progress, plan, site
+        self.resolved, self.progress, self.plan, self.site = settings, progress, plan, site
         self.folder = runs.folder(ctx, ctx.peek())
         self.once, self.workers = run.get("once", False), run["workers"] or 1
         self.capabilities = run.get("available_capability", ())
         self.ttl = values.duration(run["ttl"])
-        self.time_limit = values.duration(run["timeout"] or "")
         self.report_grace = values.duration(run["report_grace"] or "")
-        self.prices = {model: Price(**price) for model, price in settings.prices.items()}
         self.budget = Budget(ctx, self.workers)
         self.chores = Chores(progress, once=self.once)
         self.usage_lock = threading.Lock()
@@ -52,8 +47,3 @@ class Shared:
         with self.chores.alone():
             self.follow_plan()
             yield
-
-    def idle_limit(self, *, is_streamed: bool) -> float | None:
-        """A plain command may well print nothing until it ends."""
-        text = self.settings.get("idle_timeout") or (IDLE_TIMEOUT if is_streamed else "none")
-        return None if text == "none" else values.duration(text)

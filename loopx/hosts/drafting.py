@@ -1,0 +1,123 @@
+"""`plan draft`: an agent studies the project, and writes a plan for the owner to read."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Unpack
+
+from loopx.agents import catalog, events, session
+from loopx.commands.quota import fresh_turn_id
+from loopx.control_plane.model import values
+from loopx.errors import LoopxError
+from loopx.hosts import prompts
+from loopx.hosts.driver import launching
+from loopx.hosts.driver.approval import ProjectSettings
+from loopx.hosts.driver.desk import Desk, TurnFolder
+from loopx.hosts.driver.progress import Progress
+from loopx.hosts.driver.requests import DO_IT_YOURSELF
+from loopx.hosts.driver.roster import Agent, Roster
+from loopx.runtime import importing, run_settings
+from loopx.runtime.context import Context
+from loopx.runtime.run_settings import Resolved, SessionSettings
+from loopx.runtime.signature import command
+from loopx.system import settings
+
+if TYPE_CHECKING:
+    from loopx.runtime import results
+
+
+@command
+def draft(
+    ctx: Context,
+    objective: Annotated[str, "What the plan is to achieve.", values.text],
+    host_arguments: run_settings.HostArguments = (),
+    *,
+    file: Annotated[str, "The file to write. It must be new.", values.system_text] = "PLAN.md",
+    max_cost_usd: Annotated[float | None, "Stop the agent at this cost.", values.between(0)] = None,
+    **flags: Unpack[SessionSettings],
+) -> "results.PlanDrafted":
+    """Have an agent study the project and write a plan with checks. Running the plan is your approval.
+
+    Example: loopx plan draft "Read dates in any format" --host claude
+    """
+    ctx.require_owner("start a run")
+    project, path = ProjectSettings(ctx), os.path.normpath(os.path.join(ctx.cwd, file))
+    text = project.text()
+    given = run_settings.resolve({**flags, "host_arguments": host_arguments}, text)
+    roster = Roster(given)
+    if os.path.lexists(path):
+        raise LoopxError("conflict", f"{file} exists already", "Move it away, or name another with --file.")
+    drafted: results.PlanDrafted = {"ok": True, "file": file, "todos": 0, "checked": 0, "cost_usd": None}
+    if ctx.dry_run:
+        return drafted
+    roster.require_installed()
+    with Progress() as progress, project.exposed(text):
+        drafter = Drafter(given, project.root, progress, max_cost_usd or given.run.get("max_cost_usd"))
+        drafter.write(roster.for_table("[planning]"), objective, path)
+    plan = importing.read_document(path)
+    return {
+        **drafted,
+        "todos": len(plan.todos),
+        "checked": sum(bool(todo.verify) for todo in plan.todos),
+        "cost_usd": drafter.cost_usd,
+        "next": f"Read and mend it, then: {shlex.join(['loopx', 'run', '--plan', file, *_choice(flags)])}",
+    }
+
+
+def _choice(flags: SessionSettings) -> list[str]:
+    chosen = {name: flags.get(name) for name in (*run_settings.AGENT_CHOICES, "model")}
+    return [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items() if value]
+
+
+class Drafter(session.Watcher):
+    def __init__(self, given: Resolved, root: str, progress: Progress, budget: float | str | None) -> None:
+        self._settings, self._root, self._progress = given, root, progress
+        self._budget = None if isinstance(budget, str) else budget
+        self.cost_usd: float | None = None
+        self._running_cost = 0.0
+
+    def write(self, agents: Sequence[Agent], objective: str, path: str) -> None:
+        """The next agent takes over from one that met a limit or could not work."""
+        for agent in agents:
+            result = self._run(agent, objective, path)
+            if result.usage.cost_usd is not None:
+                self.cost_usd, self._running_cost = (self.cost_usd or 0) + result.usage.cost_usd, 0
+            if result.ending == "interrupted":
+                raise LoopxError("interrupted", "the draft was interrupted", "Run it again.")
+            if os.path.isfile(path):
+                return
+            if result.error is None:
+                break
+        why = result.error.message if result.error else result.stop_reason or result.last_words
+        hint = (result.error and result.error.fix) or "Try again, with a more exact objective."
+        raise LoopxError("no_draft", f"the agent wrote no plan. {values.cut(why, 600)}".strip(), hint)
+
+    def _run(self, agent: Agent, objective: str, path: str) -> events.AgentResult:
+        name = fresh_turn_id()
+        folder = TurnFolder.of(name, self._root)
+        folder.create()
+        environment = {**settings.environment(), "LOOPX_TURN_ID": name}
+        launch = launching.launch(agent, self._settings, folder, self._root, environment)
+        around = launching.surroundings(agent, self._settings, launch)
+        launch = launch._replace(
+            prompt=prompts.for_draft(objective, os.path.relpath(path, self._root), around),
+            cost_limit=self._budget and self._budget - (self.cost_usd or 0),
+        )
+        self._progress.doing("draft", f"{agent.name} is studying the project")
+        try:
+            # There is no goal to act on, so the agent's own process can read the plan back.
+            with Desk(folder.exchange, lambda request: DO_IT_YOURSELF, lambda: None).serving():
+                transcript = os.path.join(folder.path, "transcript")
+                return session.run_session(catalog.load(agent.name), launch, transcript, self)
+        finally:
+            folder.remove()
+
+    def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.ToolCall):
+            self._progress.action("draft", event.label)
+        elif isinstance(event, events.Usage):
+            self._running_cost = event.cost_usd or 0
+
+    def stop_reason(self) -> str | None:
+        is_spent = self._budget is not None and (self.cost_usd or 0) + self._running_cost >= self._budget
+        return "The budget is used up." if is_spent else None

@@ -1,0 +1,56 @@
+"""What every agent is started with, whether for a turn or to draft a plan."""
+
+from collections.abc import Mapping
+
+from loopx.agents import catalog, permissions
+from loopx.agents.prices import Price
+from loopx.agents.program import Launch
+from loopx.control_plane.model import values
+from loopx.hosts.driver.desk import TurnFolder
+from loopx.hosts.driver.roster import Agent
+from loopx.hosts.prompts import Surroundings
+from loopx.runtime.run_settings import Resolved
+from loopx.system import secrets
+
+IDLE_TIMEOUT = "15m"
+
+
+def launch(
+    agent: Agent, settings: Resolved, folder: TurnFolder, root: str, environment: Mapping[str, str]
+) -> Launch:
+    """All but the prompt."""
+    inherited = {name: value for name, value in environment.items() if name not in secrets.OUR_SECRETS}
+    limits = {} if catalog.load(agent.name).runs_any_command else {"LOOPX_OWNER_CHECKS_ONLY": "1"}
+    return Launch(
+        "",
+        root,
+        {**limits, **inherited, "LOOPX_EXCHANGE": folder.exchange},
+        folder.shim,
+        folder.exchange,
+        folder.scratch,
+        values.duration(settings.run["timeout"] or ""),
+        idle_limit=_idle_limit(agent, settings),
+        model=agent.model,
+        extra=agent.arguments,
+        command=agent.command,
+        allowed=settings.run.get("allow", ()),
+        prices={model: Price(**price) for model, price in settings.prices.items()},
+    )
+
+
+def _idle_limit(agent: Agent, settings: Resolved) -> float | None:
+    """A plain command may well print nothing until it ends."""
+    text = settings.run.get("idle_timeout") or ("none" if agent.name == "command" else IDLE_TIMEOUT)
+    return None if text == "none" else values.duration(text)
+
+
+def surroundings(agent: Agent, settings: Resolved, launch: Launch) -> Surroundings:
+    program = catalog.load(agent.name)
+    others = [prefix for prefix in permissions.prefixes(launch) if "loopx" not in prefix.rpartition("/")[2]]
+    return Surroundings(
+        # A script is no login shell, and finds the shim first on its PATH.
+        loopx="loopx" if agent.name == "command" else program.loopx_word(launch.loopx),
+        advice=program.advice,
+        allowed=None if program.runs_any_command else others,
+        instructions=settings.run.get("instructions") or "",
+    )
