@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
 HOOK_SECONDS = 20
 OUR_MARK = "Written by `loopx install`"
+KEEPS_FOLDER = ".loopx-keep"  # an empty file, for a folder that a host needs to find
 
 
 @command
@@ -126,6 +127,12 @@ def _rewire(ctx: Context, host: HookedName, line: str | None) -> list[str]:
     for former in (os.path.join(root, name) for name in plan.former_skills):
         if OUR_MARK in (_text_of(former) or ""):
             writes[former] = None
+    if line and (folder := wiring.missing_folder(root, plan)):
+        writes[os.path.join(folder, KEEPS_FOLDER)] = ""
+    elif not line and os.path.exists(
+        placeholder := os.path.join(root, os.path.dirname(plan.settings), KEEPS_FOLDER)
+    ):
+        writes[placeholder] = None
     if not ctx.dry_run:
         for target, content in writes.items():
             with disk.typed_errors(target):

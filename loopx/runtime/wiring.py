@@ -23,6 +23,12 @@ def hooks_root(root: str, hooks: "Hooks") -> str:
     return discovery.in_main_worktree(root) if hooks.reads_main_checkout else root
 
 
+def missing_folder(root: str, hooks: "Hooks") -> str | None:
+    """Codex reads the main checkout's hooks only for a linked worktree that has their folder too."""
+    folder = os.path.join(root, os.path.dirname(hooks.settings))
+    return folder if hooks_root(root, hooks) != root and not os.path.isdir(folder) else None
+
+
 def loopx_program() -> str:
     """The `loopx` that is running, which need not be on the PATH."""
     beside = shutil.which("loopx", path=os.path.dirname(sys.executable))
@@ -102,6 +108,8 @@ def problems(root: str) -> Iterator[str]:
         ours = _our_hooks(configured, host)
         if not ours and path != (unread := os.path.join(root, wiring.settings)) and _has_hooks(unread, host):
             yield f"{host} does not read the hooks in {unread}, but those in {path}"
+        if ours and (folder := missing_folder(root, wiring)):
+            yield f"{host} reads no hooks in this worktree, since there is no folder {folder}"
         if ours and (missing := [event for event in wiring.events if event not in ours]):
             yield f"{path} lacks loopx's hook for {', '.join(missing)}"
         for program in {words[0] for words in ours.values() if not shutil.which(words[0])}:

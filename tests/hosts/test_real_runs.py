@@ -162,7 +162,8 @@ def test_codex_is_hooked_and_driven_in_a_linked_worktree(bare, hosts, tmp_path):
     bare.add("Write a", "--verify 'test -f a'")
     bare.add("Second job")
     linked.now, host.project = None, linked.project
-    assert "--add-dir" not in bare("install codex --dry-run")["then"]
+    assert "--add-dir" not in bare("install codex")["then"]
+    assert "reads no hooks in this worktree" in linked.attempt("doctor")["error"]["message"]
     start = shlex.split(linked("install codex")["then"].split("`")[1])
     assert linked("doctor")["problems"] == []
 
@@ -174,3 +175,5 @@ def test_codex_is_hooked_and_driven_in_a_linked_worktree(bare, hosts, tmp_path):
     trusting = ["--trust", "--dangerously-bypass-hook-trust", "-s", "workspace-write"]
     host.start(host.program, "exec", *trusting, *start[1:], prompt="Use the loopx skill.")
     assert "This turn is about todo todo-2" in host.model.heard[-1]
+    linked("uninstall codex")
+    assert not (linked.project / ".codex").exists()
