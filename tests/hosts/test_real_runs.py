@@ -9,6 +9,7 @@ import time
 import pytest
 
 from loopx.agents import transcript
+from loopx.runtime import wiring
 from tests.hosts.model import Limit, Silence, Use
 from tests.hosts.real import NAMES, calling, settle, write_plan
 from tests.hosts.support import lines, settings_file, until
@@ -163,9 +164,9 @@ def test_codex_is_hooked_and_driven_in_a_linked_worktree(bare, hosts, tmp_path):
     bare.add("Second job")
     linked.now, host.project = None, linked.project
     assert "--add-dir" not in bare("install codex")["then"]
-    assert "reads no hooks in this worktree" in linked.attempt("doctor")["error"]["message"]
+    assert "reads no hooks in this worktree" in next(wiring.problems(str(linked.project)))
     start = shlex.split(linked("install codex")["then"].split("`")[1])
-    assert linked("doctor")["problems"] == []
+    assert not list(wiring.problems(str(linked.project)))
 
     host.model.moves = [host.write("a", "ok"), settle(host), "Done."]
     assert host.run("--once")["outcomes"] == {"done": 1}
