@@ -107,7 +107,7 @@ def test_eight_workers_overshoot_five_dollars_by_at_most_a_request_each(bare, ho
     host.model.tokens_in, host.model.tokens_out = 50_000, 0  # 15 cents
 
     def another_look(heard):
-        time.sleep(0.3)  # a real model is slower than the driver reads
+        time.sleep(2)  # the bound holds only if the driver can stop an agent before its next answer
         return host.shell(f"git log -{len(host.model.heard)}")
 
     host.model.moves = [another_look]
