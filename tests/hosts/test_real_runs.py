@@ -169,12 +169,12 @@ def test_codex_is_hooked_and_driven_in_a_linked_worktree(bare, hosts, tmp_path):
     assert not list(wiring.problems(str(linked.project)))
 
     host.model.moves = [host.write("a", "ok"), settle(host), "Done."]
-    assert host.run("--once")["outcomes"] == {"done": 1}
+    assert host.run("--once", "--no-git")["outcomes"] == {"done": 1}
     assert (lines(linked, "a"), lines(bare, "a")) == (["ok"], [])
 
     host.model.moves = [*host.model.heard, host.shell(f"{host.loopx} bind-agent-thread"), "Stopping."]
     trusting = ["--trust", "--dangerously-bypass-hook-trust", "-s", "workspace-write"]
     host.start(host.program, "exec", *trusting, *start[1:], prompt="Use the loopx skill.")
-    assert "This turn is about todo todo-2" in host.model.heard[-1]
+    assert "Second job" in host.model.heard[-1]  # only a hook can have told it
     linked("uninstall codex")
     assert not (linked.project / ".codex").exists()
