@@ -130,7 +130,8 @@ def as_stored(value: Any) -> Any:
 
 
 def store(state: State, source: str, recorded: Recorded) -> None:
-    removed = [(item.removed_at, name) for name, item in recorded.items.items() if item.removed_at]
+    closed = ((name, item) for name, item in recorded.items.items() if name not in state.todos)
+    removed = [(item.removed_at, name) for name, item in closed if item.removed_at]
     forgotten = {name for _, name in sorted(removed, reverse=True)[KEPT_REMOVED:]}
     for name, item in recorded.items.items():
         if name in forgotten:
