@@ -116,7 +116,7 @@ def test_a_driven_agent_lacks_the_owners_authority(world, line):
 
 
 def test_the_goal_closes_only_when_its_own_check_passes(world):
-    world("goal set --verify", "echo lacks the seal; test -f seal")
+    world("goal set --verify", "echo lacks the se''al; test -f seal")
     world.add("a")
     agent = f"grep -q 'lacks the seal' && touch seal; {DONE}"
     summary = world("run --max-turns 4 --agent-cmd", agent)
@@ -125,7 +125,7 @@ def test_the_goal_closes_only_when_its_own_check_passes(world):
 
 
 def test_an_empty_plan_is_planned_and_not_closed(world):
-    agent = f"grep -q 'about todo' || loopx todo add first; {DONE}"
+    agent = f"grep -q 'Your todo' || loopx todo add first; {DONE}"
     assert world("run --max-turns 4 --agent-cmd", agent)["turns"] == 2
     assert status_of(world, "todo-1") == "done"
 

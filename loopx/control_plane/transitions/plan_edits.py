@@ -105,7 +105,7 @@ def hold(state: State, edits: Sequence[PlanEdit], earlier: Gate | None, now: flo
 
 
 def _essence(edit: PlanEdit) -> object:
-    """A series is named after its heading, and a new name for it is no new question."""
+    """Ranks shift with every new item, and that is no new question."""
     return list(edit.blocks) if edit.subject == ORDER else (edit.subject, edit.fields)
 
 

@@ -75,7 +75,7 @@ def record(plan: Backlog, source: str) -> Recorded:
         return cut(secrets.mask(text, known), LONGEST_TEXT)
 
     sections: dict[Section, int] = {}
-    items = {}
+    items, series = {}, _series_names(plan, source)
     for seen, todo in zip(identity.remember(plan), plan.todos, strict=True):
         detail = plan.details[todo.todo_id]
         items[todo.todo_id] = PlanItem(
@@ -88,8 +88,7 @@ def record(plan: Backlog, source: str) -> Recorded:
             detail.line,
             "" if source.endswith(detail.file) else detail.file,
             [sections.setdefault(section, len(sections)) for section in detail.headings] or (),
-            # Two files may number their items alike, and must not wait for each other.
-            {fingerprint(source, place.series)[:8]: place.rank for place in detail.places},
+            {series[place.series]: place.rank for place in detail.places},
             kept(detail.text) if todo.text.endswith("…") and len(detail.text) > len(todo.text) else "",
         )
     document = PlanDocument(
@@ -102,6 +101,12 @@ def record(plan: Backlog, source: str) -> Recorded:
         [gate.gate_id for gate in plan.gates] or (),
     )
     return Recorded(document, items)
+
+
+def _series_names(plan: Backlog, source: str) -> dict[str, str]:
+    """Names that survive a reworded heading, and that no other file has."""
+    found = dict.fromkeys(place.series for detail in plan.details.values() for place in detail.places)
+    return {series: f"{fingerprint(source)[:6]}.{number}" for number, series in enumerate(found)}
 
 
 def _says(todo: TodoItem, detail: Detail, details: Mapping[str, Detail], words: str) -> dict[str, Any]:
