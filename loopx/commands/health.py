@@ -53,7 +53,7 @@ def doctor(
                 repairs += [f"{name}: {done}" for done in ctx.store.rebuild(name, accept_loss=accept_loss)]
             with one.read() as tx:
                 found = list(islice(_problems(tx), MOST_PROBLEMS))
-                roots.add(one.project_root(tx.state.goal))
+                roots |= {one.project_root(tx.state.goal), one.work_root(tx.state.goal)}
                 revisions += tx.ledger.revision
         except LoopxError as error:
             if error.code != "state_damaged":

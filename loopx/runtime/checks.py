@@ -1,6 +1,7 @@
 """Checks: commands that loopx runs itself, outside the lock, to prove that something is done."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from loopx.control_plane.shapes import Check
 
 TAIL_CHARACTERS = 2000
+COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Unproved(LoopxError):
@@ -65,7 +67,7 @@ def run(command: str, root: str, timeout: float, environment: Mapping[str, str] 
         finished = process.shell(command, root, timeout, env=environment)
     except KeyboardInterrupt:
         raise LoopxError("cancelled", "the check was interrupted", "Repeat the command.") from None
-    output = finished.output
+    output = COLOURS.sub("", finished.output)
     if finished.exit_code is None:
         output += f"\n(stopped after {timeout:g} seconds)"
     return {

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from loopx.control_plane.effect_program import EffectStep
 from loopx.control_plane.model.records import Retry, Turn
 from loopx.control_plane.model.state import Changes, State
 from loopx.control_plane.model.values import fingerprint
-from loopx.control_plane.packet.steps import Caller, next_effect
+from loopx.control_plane.packet.steps import WORK, Caller, next_effect
 from loopx.control_plane.transitions import authority
 from loopx.errors import LoopxError
 from loopx.runtime import threads
@@ -87,7 +88,16 @@ class Transaction:
     def result(self) -> "Changed":
         """What every answer to a change holds. It points at the next decision."""
         caller = self.caller()
-        return {"ok": True, "goal_id": caller.goal_id, "next_effect": next_effect([caller.should_run()])}
+        return {"ok": True, "goal_id": caller.goal_id, "next_effect": next_effect(self._next_steps(caller))}
+
+    def _next_steps(self, caller: Caller) -> list[EffectStep]:
+        """A driven agent asks for no other turn: it has one to finish."""
+        if not caller.is_driven:
+            return [caller.should_run()]
+        turn = self.state.turns.get(self.ctx.driven_turn or "")
+        if turn is None or turn.is_written_back:
+            return []
+        return [WORK, caller.report(turn.turn_instance_id, turn.subject)]
 
 
 class Once:

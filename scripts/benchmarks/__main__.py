@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import fleet, interfaces, peer, scale, timing
+from scripts.benchmarks import fleet, interfaces, peer, plans, scale, timing
 from scripts.benchmarks.states import States
 
 SECTIONS = {
@@ -18,6 +18,7 @@ SECTIONS = {
     "driver": interfaces.driver,
     "scale": scale.growth,
     "history": scale.whole_history,
+    "plans": plans.plans,
     "fleet": fleet.throughput,
 }
 

@@ -67,6 +67,7 @@ class RealHost:
             (home / "bin/node").symlink_to(shutil.which("node"))
         (home / "bin" / name).symlink_to(self.program)
         self.env = {"HOME": str(home), "PATH": f"{home}/bin:/usr/bin:/bin", "SHELL": "/bin/bash"}
+        self.env["LOOPX_NO_REVIEW"] = "1"  # a test that has moves for a reviewer gives --review
         self.env |= getattr(self, f"_set_up_{name}")()
         subprocess.run(["git", "init", "-q"], cwd=project, check=True)
 

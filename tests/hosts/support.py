@@ -53,6 +53,7 @@ def fake_host(world, name, script):
     program.parent.mkdir(exist_ok=True)
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
+    world.env["LOOPX_NO_REVIEW"] = "1"  # a test that counts on a reviewer gives --review
     world.env["PATH"] = f"{program.parent}{os.pathsep}{os.environ['PATH']}"
 
 

@@ -79,7 +79,7 @@ def test_stop_continues_the_agent_and_later_lets_go(bare, host):
     host.session("Use the loopx skill.")
     assert bare("todo list")["total"] == 1
     assert len(host.model.heard) == len(host.model.moves)
-    assert host.model.heard[-1].count("This turn is about todo todo-2") >= 3
+    assert host.model.heard[-1].count("Your todo, todo-2") >= 3
     assert f"call it as {host.loopx}" in host.model.heard[-1]
 
 

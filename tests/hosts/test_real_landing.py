@@ -31,7 +31,7 @@ def test_it_lands_resolves_a_conflict_and_reviews(bare, hosts, name):
         *(calling(host, "diff"), settle(host), write("scribble", "x"), "Done."),
     ]
     summary = host.run(
-        "--plan", "PLAN.md", "--goal-id", "g", "--allow", "sh keep-both.sh", "--max-turns", "2"
+        "--plan", "PLAN.md", "--review", "--goal-id", "g", "--allow", "sh keep-both.sh", "--max-turns", "2"
     )
     assert (summary["stopped"], summary["outcomes"]) == ("goal_closed", {"done": 2})
     assert "conflict" in host.model.heard[2]

@@ -182,3 +182,17 @@ def test_the_owners_edit_between_runs_counts_at_once(world):
     settings_file(world, SAYS_MODEL + "model = 'mine'")
     world("run")
     assert lines(world, "models") == ["mine"]
+
+
+def test_a_broken_file_under_cron_shows_in_status(world):
+    world.add("a")
+    settings_file(world, "wokers = 3")
+    assert world.attempt("run --once --agent-cmd true").code == "invalid_file"
+    assert "workers" in world.text("status")
+
+
+def test_a_file_that_changes_a_budget_says_so(world, capfd):
+    settings_file(world, "max-cost-usd = 50")
+    world("goal pause")
+    world("run --once --agent-cmd true")
+    assert "loopx.toml sets the goal's max-cost-usd to 50" in capfd.readouterr().err

@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Unpack
 
@@ -49,7 +50,7 @@ def run(
     ctx.require_owner("start a run")
     project = ProjectSettings(ctx)
     text = project.text()
-    settings = run_settings.resolve({**flags, "host_arguments": host_arguments}, text)
+    settings = _resolve(ctx, {**flags, "host_arguments": host_arguments}, text)
     roster, plan_path = Roster(settings), _plan_path(ctx, settings, project)
     if ctx.dry_run:
         return {"ok": True, "would_do": _preview(ctx, plan_path, settings)}
@@ -66,13 +67,23 @@ def run(
             if error.code in ("state_lost", "state_damaged"):
                 stops.tell_without_state(witness, error)
             raise
-        _prepare(ctx, settings, project)
+        _prepare(ctx, settings, project, progress)
         plan = PlanFollower(ctx, shares_tree=not choice.lands(ctx, settings.run))
         progress.say_all(plan.start(plan_path, reading, unordered=settings.run.get("unordered", False)))
         site = choice.site_for(ctx, settings.run)
         witness.note(ctx)
         with project.exposed(text):
             return _drive(Driver(Shared(ctx, settings, roster, progress, plan, site), witness))
+
+
+def _resolve(ctx: Context, flags: Mapping[str, object], project_text: str) -> Resolved:
+    try:
+        return run_settings.resolve(flags, project_text)
+    except LoopxError as error:
+        if flags.get("once") and not ctx.dry_run:  # nobody reads what cron's runs print
+            with suppress(LoopxError):
+                stops.record(goal_choice.without_plan(ctx.derive(via="driver")), error, _as_typed(), ())
+        raise
 
 
 def _plan_path(ctx: Context, settings: Resolved, project: ProjectSettings) -> str | None:
@@ -122,11 +133,11 @@ def _find_goal(
     return found
 
 
-def _prepare(ctx: Context, settings: Resolved, project: ProjectSettings) -> None:
+def _prepare(ctx: Context, settings: Resolved, project: ProjectSettings, progress: Progress) -> None:
     """Bring the goal up to date with its project and its settings."""
     ctx.store.protect()
     projects.take_in(ctx)
-    terms.apply(ctx, settings)
+    progress.say_all(terms.apply(ctx, settings))
     with ctx.write() as tx:
         if project.is_held():
             goals.alert(tx.state, "settings", Alert(HELD, "loopx settings accept"))

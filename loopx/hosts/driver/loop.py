@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 SLICE_SECONDS = 0.5
 LOOK_FOR_ORPHANS_SECONDS = 2
-
+LONGEST_QUEUE_SECONDS = 60
 PRUNE_EVERY_TURNS = 50
 
 
@@ -40,7 +40,7 @@ class Idle(NamedTuple):
     ends_run: bool = False
 
 
-PEERS_FIRST = Idle("peers_first", "the running turns hold the rest of the budget", 0.1)
+PEERS_FIRST = Idle("peers_first", "the running turns hold the rest of the budget", 1)
 
 
 class Driver:
@@ -50,11 +50,14 @@ class Driver:
         self.turns_taken = self.turns_running = 0
         self.settled: list[Turn] = []
         self.unproved_hosts = {agent.name for agent in shared.roster.everyone()}
+        self._workers: set[str | None] = set()
         self.stopped: Idle | None = None
         self.error: BaseException | None = None
         self.lock = threading.Lock()
+        self._lookout = threading.Lock()  # one idle worker watches for them all
 
     def drive(self, workers: list[Context]) -> None:
+        self._workers = {worker.named_agent for worker in workers}
         if self._has_work_ahead(workers[0]):
             self.progress.say_all(self.shared.site.prepare())
         # An orphan that has just ended needs a moment to save its result.
@@ -128,10 +131,11 @@ class Driver:
         self.shared.follow_plan()
         with ctx.read() as tx:
             revision, has_peers = tx.ledger.revision, bool(tx.state.turns)
-        recovery.tend_slots(self.shared)
+        recovery.tend_slots(self.shared, but=self._workers)
         slot = WorkerSlot(self.shared.folder, name)
         with slot.take() as descriptor:
             if descriptor is None:
+                recovery.keep_alive(self.shared, slot)
                 idle: Idle | None = Idle(
                     "agent_busy", f"another run, or its orphan, is still working as {name}", 1
                 )
@@ -150,14 +154,21 @@ class Driver:
             return
         if idle is not PEERS_FIRST:
             self.progress.doing(name, f"waiting: {idle.reason}")
-        # By the wall clock, which goes on while a laptop sleeps.
-        deadline = started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if has_peers else idle.seconds)
-        while not self.stopped and (left := deadline - time.time()) > 0:
-            if (
-                ctx.store.wait(ctx.goal_id, revision, min(left, SLICE_SECONDS))
-                or self.shared.plan.has_changed()
-            ):
-                break
+        self._sleep(
+            revision, started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if has_peers else idle.seconds)
+        )
+
+    def _sleep(self, revision: int, deadline: float) -> None:
+        """Until the state or the plan changes. By the wall clock, which runs while a laptop sleeps."""
+        if not self._lookout.acquire(timeout=min(max(deadline - time.time(), 0), LONGEST_QUEUE_SECONDS)):
+            return
+        try:
+            while not self.stopped and (left := deadline - time.time()) > 0:
+                has_changed = self.ctx.store.wait(self.ctx.goal_id, revision, min(left, SLICE_SECONDS))
+                if has_changed or self.shared.plan.has_changed():
+                    return
+        finally:
+            self._lookout.release()
 
     def _ask(self, ctx: Context, turn_id: str | None) -> "Packet":
         return quota.should_run(

@@ -1,6 +1,7 @@
 """Turns that a killed run left behind, and the leases of their agents, which may still be at work."""
 
 import time
+from collections.abc import Container
 from functools import partial
 
 from loopx.agents import session
@@ -30,16 +31,21 @@ def renew(ctx: Context, turn_id: str, ttl: float) -> None:
             tx.commit("lease.renew", turn.subject, actor=turn.agent_id, version=lease.version)
 
 
-def tend_slots(shared: Shared, patience: float = 0) -> None:
+def tend_slots(shared: Shared, patience: float = 0, *, but: Container[str | None] = ()) -> None:
     """Keep the lease of an orphan alive while it works, and finish its turn once it is gone."""
     deadline = time.monotonic() + patience
     for slot in slots_in(shared.folder):
-        if turn_id := slot.noted():
+        if slot.agent_id not in but and slot.noted():
             with slot.take(deadline - time.monotonic()) as descriptor:
                 if descriptor is None:
-                    renew(shared.ctx, turn_id, shared.ttl)
+                    keep_alive(shared, slot)
                 else:
                     recover(shared, slot)
+
+
+def keep_alive(shared: Shared, slot: WorkerSlot) -> None:
+    if turn_id := slot.noted():
+        renew(shared.ctx, turn_id, shared.ttl)
 
 
 def recover(shared: Shared, slot: WorkerSlot) -> None:

@@ -22,8 +22,11 @@ def _as_goal_fields(values: Mapping[str, object]) -> dict[str, object]:
     return stored_options(GoalTerms, {name: value for name, value in values.items() if name in names})
 
 
-def apply(ctx: Context, settings: Resolved) -> None:
-    """A flag always counts. A standing setting counts when it changes, so it does not undo `goal set`."""
+def apply(ctx: Context, settings: Resolved) -> list[str]:
+    """A flag always counts. A standing setting counts when it changes, so it does not undo `goal set`.
+
+    Returns what to tell the owner, who may have forgotten a file.
+    """
     with ctx.read() as tx:
         goal, seen = tx.state.goal, dict(tx.state.run_terms.items())
     standing = _as_goal_fields(settings.without_flags)
@@ -39,6 +42,11 @@ def apply(ctx: Context, settings: Resolved) -> None:
             tx.state.goal = tx.state.goal._replace(**changes)  # type: ignore[arg-type]
             tx.state.touch(tx.now)
             tx.commit("goal.set", changed=sorted(changes))
+    return [
+        f"{settings.sources[name]} sets the goal's {name.replace('_', '-')} to {value}"
+        for name, value in changes.items()
+        if settings.sources[name] != "flag" and value != getattr(goal, name)
+    ]
 
 
 def _should_have_told(host: str, result: AgentResult, settled: Turn) -> bool:

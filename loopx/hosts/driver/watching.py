@@ -116,7 +116,7 @@ class Watcher(session.Watcher):
 
     def _look_at_budget(self) -> None:
         # A turn that tells its usage only at its end would be stopped for nothing, and its cost lost.
-        if self._usage.measured and not self.busy() and self._shared.budget.is_gone():
+        if self._usage.measured and self._shared.budget.is_gone():
             self._stop = self._stop or OUT_OF_BUDGET
 
     def _record_usage(self) -> None:

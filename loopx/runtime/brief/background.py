@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from heapq import nsmallest
 
 from loopx.control_plane.model.records import PLAN, Attempt, Todo
-from loopx.control_plane.model.values import cut, cut_middle, first_line
+from loopx.control_plane.model.values import cut, first_line
 from loopx.control_plane.model.verdict import Verdict
 from loopx.control_plane.packet.work import answers_for
 from loopx.control_plane.transitions import goals
@@ -52,7 +52,7 @@ def neighbours(scene: Scene) -> Iterator[Part]:
     has_text = any(document.preamble or document.sections for document in state.plan_documents.values())
     most = 3 if has_text or scene.subject == PLAN else 1
     lines = [
-        f"done {name}: {cut(title, 40 * most)} -> {cut_middle(' '.join(evidence.split()), 70 * most)}"
+        f"done {name}: {cut(title, 40 * most)} -> {cut(' '.join(evidence.split()), 70 * most)}"
         for name, (title, evidence) in list(state.last_done.items())[-most:]
     ]
     gated = {name: gate for gate in state.gates.values() for name in gate.blocks}
@@ -61,13 +61,13 @@ def neighbours(scene: Scene) -> Iterator[Part]:
     blocked = [todo for todo in others if todo.todo_id in gated]
     free = (todo for todo in others if todo.todo_id not in gated and todo.todo_id not in state.leases)
     lines += [f"another agent has {_named(todo, 80)}" for todo in busy[:3]]
-    lines += [f"later {_named(todo, 40 * most)}" for todo in nsmallest(most + 1, free)]
+    lines += [f"open {_named(todo, 40 * most)}" for todo in nsmallest(most + 1, free)]
     lines += [
         f"blocked {_named(todo, 80)} -> {first_line(gated[todo.todo_id].question, 120)}"
         for todo in blocked[:3]
     ]
     if lines:
-        yield Quote("Other todos", mask("\n".join(lines)), scene.command("todo list --status all"))
+        yield Quote("Some other todos", mask("\n".join(lines)), scene.command("todo list --status all"))
 
 
 def _named(todo: Todo, limit: int) -> str:

@@ -14,8 +14,8 @@ from loopx.system.secrets import mask
 
 STUCK_SHOWN = 3
 SELF_CONTAINED = (
-    "Each todo goes to a fresh agent that knows only the goal and that todo's text, and has one turn. "
-    "So say in each what to change, in which files, and how to tell that it works."
+    "Each todo goes to a fresh agent that has one turn, and knows the goal, the lessons and that todo's "
+    "text. So say in each what to change, in which files, and how to tell that it works."
 )
 BLOCKED = "blocked with --question TEXT"
 
@@ -41,8 +41,10 @@ def _checks(scene: Scene, todo: Todo) -> Iterator[Part]:
         yield Quote(title, goal.verify, scene.command("goal show"))
         if scene.surroundings.verifies_each:
             yield "If your todo is only to add tests that fail for now, report done with --expect-red."
-    if scene.caller.is_driven and (goal.verify or (todo.verify and not todo.verify_by_agent)):
-        yield "`loopx check` runs the owner's checks, and settles nothing."
+    has_own = bool(todo.verify) and not todo.verify_by_agent
+    if scene.caller.is_driven and (goal.verify or has_own):
+        which = [name for name, runs in [("its check", has_own), ("the goal's check", goal.verify)] if runs]
+        yield f"`loopx check` runs {' and '.join(which)}, and is no report."
 
 
 def _work(scene: Scene) -> Iterator[Part]:
@@ -99,7 +101,7 @@ def _goal_check(scene: Scene) -> Iterator[Part]:
             "The goal's check, which must pass for the goal to close", check, scene.command("goal show")
         )
         if scene.caller.is_driven:
-            yield "`loopx check` runs it, and settles nothing."
+            yield "`loopx check` runs it, and is no report."
 
 
 def _plan(scene: Scene) -> Iterator[Part]:
@@ -111,7 +113,7 @@ def _plan(scene: Scene) -> Iterator[Part]:
             "No todo is open. Compare the project with the goal, and add a todo for all that is missing."
         )
     checks = (
-        " COMMAND is a shell line that fails now, and passes once the todo is done."
+        " COMMAND is a shell line, run in the project's root, that fails now and passes after the todo."
         if scene.has_shell
         else ""
     )
@@ -119,7 +121,8 @@ def _plan(scene: Scene) -> Iterator[Part]:
         f"This turn plans; it changes no files. {situation} Add all of them now, not just the first. "
         f"{SELF_CONTAINED}\n"
         f"- Add one: `{_add_command(scene)}`.{checks}\n"
-        "- Add --after ID for each todo that must be done first. The others may run side by side."
+        "- Add --after ID for each todo that must be done first. The others may run side by side, even "
+        "in the same files, so use it only where one needs the other's result."
     )
     yield from _goal_check(scene)
 
@@ -195,7 +198,8 @@ OTHER = Job(_other, f"OUTCOME is done, progress, no-progress, or {BLOCKED}.")
 JOBS: dict[ReasonCode, Job] = {
     "todo_runnable": Job(
         _work,
-        f"OUTCOME is done, progress, no-progress, or {BLOCKED}. EVIDENCE says what you did and saw. "
+        f"OUTCOME is done, progress (a part is done), no-progress, or {BLOCKED} (you need the owner). "
+        "EVIDENCE says what you did and saw. "
         "Add --lesson TEXT for a lasting fact, --next-todo TEXT for new work.",
     ),
     "capability_missing": Job(
@@ -211,8 +215,8 @@ JOBS: dict[ReasonCode, Job] = {
     ),
     "plan_empty": Job(
         _plan,
-        "OUTCOME is done once the todos are added. If the goal is met already, add none, and report "
-        f"done with --no-follow-up. If the goal is unclear, report {BLOCKED}. "
+        "OUTCOME is done once the todos are added, and EVIDENCE sums the plan up. If the goal is met "
+        f"already, add none, and report done with --no-follow-up. If it is unclear, report {BLOCKED}. "
         "Add --lesson TEXT for what all todos need.",
     ),
     "review_due": Job(
