@@ -83,6 +83,8 @@ def termination_as_interrupt() -> Iterator[None]:
     """Make SIGTERM and SIGHUP unwind as Ctrl-C does, so that no child is left running."""
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     is_main = threading.current_thread() is threading.main_thread()
+    if is_main and hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # inherited, it makes every child seem to exit with 0
     numbers = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)

@@ -2,7 +2,9 @@
 
 import os
 import shlex
+import signal
 import sys
+from functools import partial
 
 import pytest
 
@@ -324,3 +326,10 @@ def test_a_run_drives_a_goal_on_either_store(any_world):
     agent = f'touch out; echo "at $LOOPX_STORE"; {shlex.quote(sys.executable)} -m {DONE}'
     assert any_world("run --max-turns 2 --agent-cmd", agent)["stopped"] == "goal_closed"
     assert not any(b"postgresql://" in data for data in any_world.files().values())
+
+
+def test_a_check_still_fails_under_a_parent_that_ignores_its_children(world):
+    world.add("a", "--verify false")
+    world.begin()
+    ignoring = partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    assert world.spawn("settle --outcome done", preexec_fn=ignoring).code == "validation_failed"

@@ -60,7 +60,8 @@ def test_the_owners_check_runs_in_the_driver_and_an_agents_own_in_its_shell(worl
     world.add("a", "--verify 'echo ${MARK:-driver} >> ran'")
     mine = "loopx todo add b --verify 'echo ${MARK:-driver} >> ran' && loopx todo complete todo-2"
     once(world, f"export MARK=agent; {mine} && {DONE}")
-    assert lines(world, "ran") == ["driver", "agent", "driver"]  # the first is the check before the turn
+    # The owner's runs before the turn, for its report, and before the goal closes.
+    assert lines(world, "ran") == ["driver", "agent", "driver", "driver"]
     assert status_of(world, "todo-2") == "done"
 
 
@@ -87,6 +88,7 @@ def test_check_runs_the_owners_checks_and_settles_nothing(world):
 
 def test_a_request_outlives_its_client_and_a_repeat_joins_it(world):
     world.add("a", "--verify 'test -f out && echo run >> runs && until test -f go; do sleep 0.05; done'")
+    world.add("b")  # or the check would run again, before closing
     first = f"touch out; {DONE} & until test -f runs; do sleep 0.05; done; kill $!"
     waiting = 'until test $(ls "$LOOPX_EXCHANGE" | grep -c "request$") = 2; do sleep 0.05; done; sleep 0.3'
     assert once(world, f"{first}; ({waiting}; touch go) & {DONE} > answer")["outcomes"] == {"done": 1}
@@ -172,6 +174,7 @@ def test_the_driver_does_not_read_its_own_input_for_the_agent(world, start):
 
 
 def test_what_was_refused_because_the_driver_was_dead_is_not_done_later(world, start):
+    world.env["LOOPX_VERIFY_EACH"] = "0"
     world("goal set --verify 'echo ran >> ran'")
     world.add("a")
     world.add("b")

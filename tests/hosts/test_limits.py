@@ -30,7 +30,7 @@ pytestmark = posix_only
 WORKS = f"{DONE}; echo '{claude_result(tokens=10, cost=0.01)}'"
 # A request that costs a tenth of a dollar, five times a second, for ever.
 REQUEST = f"echo $n >> requests; echo '{claude_request('N')}' | sed s/_N/_$n/"
-SPENDS = f"for n in $(seq 600); do {REQUEST}; sleep 0.2; done"
+SPENDS = f"for n in $(seq 600); do {REQUEST}; sleep 1; done"
 ACP_WITHOUT_USAGE = f"""
     read -r _; echo '{{"id": {acp.INITIALIZE}, "result": {{"protocolVersion": 1}}}}'
     read -r _; echo '{{"id": {acp.NEW_SESSION}, "result": {{"sessionId": "s"}}}}'

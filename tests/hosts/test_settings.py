@@ -41,7 +41,7 @@ def test_another_agent_on_the_command_line_replaces_the_files_with_its_model(wor
 
 @pytest.mark.parametrize("name", RunSettings.__annotations__)
 def test_every_option_of_run_is_a_key(world, name):
-    settings_file(world, f"{name.replace('_', '-')} = {{ no = 'table' }}")
+    settings_file(world, f"{name.replace('_', '-')} = 1979-05-27")
     message = world.attempt("settings show")["error"]["message"]
     assert message.startswith(f"loopx.toml: {name.replace('_', '-')}: expected ")
 
