@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
-from loopx.errors import LoopxError, needs_extra
+from loopx.errors import needs_extra
 
 
 class Channel:
@@ -20,17 +20,22 @@ class Channel:
     def send(self, text: str) -> bool:
         import apprise
 
+        if not text.strip():  # part of a long gap, which services refuse as an empty message
+            return True
         one = apprise.Apprise(self._service)
         return bool(one.notify(text, self._title, body_format=apprise.NotifyFormat.TEXT))
 
 
-def channels(urls: str, title: str) -> list[Channel]:
+class Channels(NamedTuple):
+    usable: list[Channel]
+    has_unknown: bool  # some URL is not one that apprise knows
+
+
+def channels(urls: str, title: str) -> Channels:
     with needs_extra("notify"):
         import apprise
 
     logging.getLogger("apprise").disabled = True  # its messages quote the URL
     services = apprise.Apprise()
-    if not services.add(urls):
-        message = "a notification URL is not one that apprise knows"
-        raise LoopxError("delivery_failed", message, "Correct LOOPX_NOTIFY_URL.")
-    return [Channel(service, title) for service in services]
+    are_all_known = services.add(urls)
+    return Channels([Channel(service, title) for service in services], not are_all_known)

@@ -34,8 +34,12 @@ class Piece(NamedTuple):
 
 
 def standing(tx: Transaction, capabilities: Sequence[str]) -> list[Notice]:
-    gates = foreseen_gates(tx.state, tx.now, capabilities).gates.values()
-    return notices.standing(tx.state, tx.caller(), gates, tx.now)
+    gates, unlisted = foreseen_gates(tx.state, tx.now, capabilities)
+    found = notices.standing(tx.state, tx.caller(), gates.values(), tx.now)
+    if unlisted:
+        text = f"{unlisted:,} more todos wait for questions like these."
+        found.append(Notice("gates:more", "gate", text, tx.caller().command("gate", "list")))
+    return found
 
 
 def _due(tx: Transaction, capabilities: Sequence[str]) -> list[Notice]:
@@ -68,24 +72,26 @@ def send_unrecorded(text: str) -> None:
     if url := run_settings.notify_url():
         from loopx.channels.apprise_urls import channels
 
-        for channel in channels(url, "loopx"):
-            channel.send(text)
+        for channel in channels(url, "loopx").usable:
+            for part in _parts(text, channel):
+                channel.send(part)
 
 
 def _send(ctx: Context, capabilities: Sequence[str], url: str) -> list[Notice]:
     from loopx.channels.apprise_urls import channels
 
+    usable, has_unknown = channels(url, f"loopx: {ctx.goal_id}")
     with _sole_sender(ctx):
         with ctx.read() as tx:
             due = _due(tx, capabilities)
-            outbox = {one: list(_messages(tx, due, one)) for one in channels(url, f"loopx: {ctx.goal_id}")}
-        failed = []
+            outbox = {one: list(_messages(tx, due, one)) for one in usable}
+        failed = ["a URL that apprise does not know"] if has_unknown else []
         for channel, messages in outbox.items():
             for pieces in messages:
                 if not channel.send(SEPARATOR.join(piece.text for piece in pieces)):
                     failed.append(channel.service_name)
                     break
-                if len(outbox) > 1 or len(messages) > 1:
+                if has_unknown or len(outbox) > 1 or len(messages) > 1:
                     _mark_sent(ctx, channel.name, pieces)
         if failed:
             raise LoopxError(
@@ -97,20 +103,23 @@ def _send(ctx: Context, capabilities: Sequence[str], url: str) -> list[Notice]:
     return due
 
 
+def _parts(text: str, channel: "Channel") -> list[str]:
+    longest = channel.longest_message
+    return [text[start : start + longest] for start in range(0, len(text), longest)]
+
+
 def _messages(tx: Transaction, due: list[Notice], channel: "Channel") -> Iterator[list[Piece]]:
     """What the channel has not had, packed into messages that it takes."""
-    longest = channel.longest_message
     message: list[Piece] = []
     length = 0
     for notice in due:
         text = secrets.mask(notice.message)[notices.already_sent(tx.state, notice, channel.name) :]
-        for start in range(0, len(text), longest):
-            piece = Piece(notice, text[start : start + longest])
-            if message and length + len(piece.text) > longest:
+        for part in _parts(text, channel):
+            if message and length + len(part) > channel.longest_message:
                 yield message
                 message, length = [], 0
-            message.append(piece)
-            length += len(piece.text) + len(SEPARATOR)
+            message.append(Piece(notice, part))
+            length += len(part) + len(SEPARATOR)
     if message:
         yield message
 

@@ -3,13 +3,29 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 SHORTEST_SECRET = 8
-SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS")
+SECRET_WORDS = (
+    "KEY",
+    "KEYS",
+    "TOKEN",
+    "SECRET",
+    "SECRETS",
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "CREDENTIAL",
+    "CREDENTIALS",
+)
 SECRET_SHORT_WORDS = {"PASS", "PWD", "PAT", "AUTH", "DSN", "COOKIE", "WEBHOOK"}
 # These name or describe a secret and are none, as in TOKEN_FILE or AUTH_METHOD.
 HARMLESS_ENDINGS = {"FILE", "PATH", "DIR", "ID", "NAME", "TYPE", "METHOD", "MODE", "PREFIX", "USER", "HOST"}
-OUR_SECRETS = ("LOOPX_STORE", "LOOPX_NOTIFY_URL")
+# loopx's own secrets, each with a pattern for the parts that are secret by themselves.
+OUR_SECRETS = {
+    "LOOPX_STORE": r"(?:://[^:/@]*:|[?&]password=)([^@&]+)",
+    "LOOPX_NOTIFY_URL": r"(\w+://\S*[^\s,])",
+}
 HIDDEN = "***"
 
 # By the text that each form must contain, so that ordinary text never pays for compiling a pattern.
@@ -44,22 +60,28 @@ def remember(name: str, value: str) -> None:
     _remembered[name] = value
 
 
-def _is_secret(name: str, value: str) -> bool:
+@lru_cache(maxsize=4096)  # every text is masked, and each time the same names are asked about
+def _names_a_secret(name: str) -> bool:
     words = name.upper().split("_")
     looks_secret = any(word.endswith(SECRET_WORDS) or word in SECRET_SHORT_WORDS for word in words)
-    if not looks_secret or words[-1] in HARMLESS_ENDINGS or name == "PWD":
-        return False
-    is_path = value.startswith(("~/", "./", "../")) or (
-        os.path.isabs(value) and os.path.isdir(os.sep.join(value.split(os.sep)[:2]))
-    )
-    return len(value) >= SHORTEST_SECRET and not is_path
+    return looks_secret and words[-1] not in HARMLESS_ENDINGS and name != "PWD"
+
+
+def _is_path(value: str) -> bool:
+    top_folder = os.sep.join(value.split(os.sep)[:2])
+    return value.startswith(("~/", "./", "../")) or (os.path.isabs(value) and os.path.isdir(top_folder))
 
 
 def known_secrets(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The secret values that this process can see, by name."""
-    found = {name: value for name, value in environment.items() if _is_secret(name, value)}
-    ours = {name: environment[name] for name in OUR_SECRETS if environment.get(name)}
-    return found | ours | _remembered
+    found = {name: environment[name].strip() for name in environment if _names_a_secret(name)}
+    for name, pattern in OUR_SECRETS.items():
+        if value := environment.get(name):
+            found[name] = value
+            for number, part in enumerate(re.findall(pattern, value), 1):
+                found[f"{name}_PART_{number}"] = part
+    long_enough = {name: value for name, value in found.items() if len(value) >= SHORTEST_SECRET}
+    return {name: value for name, value in long_enough.items() if not _is_path(value)} | _remembered
 
 
 def mask(text: str, secrets: Mapping[str, str] | None = None) -> str:

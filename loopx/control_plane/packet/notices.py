@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from loopx.control_plane.interpreters.situation import LONG_WAIT
 from loopx.control_plane.model.records import Gate
 from loopx.control_plane.model.state import State
-from loopx.control_plane.model.values import DAY, fingerprint, iso
+from loopx.control_plane.model.values import DAY, HOUR, fingerprint, iso
 from loopx.control_plane.packet.steps import Caller
 from loopx.control_plane.transitions import cooldowns, quota
 
@@ -50,6 +50,20 @@ def _limits(state: State, caller: Caller, now: float) -> Iterator[Notice]:
         yield Notice(
             f"wait:{since:.0f}", "wait", text, caller.command("quota", "cooldown", "--until", "none")
         )
+    if (free_at := _full_long_window_until(state, now)) > now + LONG_WAIT:
+        text = f"The window's slots are used up until {iso(free_at)}."
+        raise_compute = caller.command("goal", "set", "--compute", str(2 * goal.compute))
+        yield Notice(f"window:{free_at:.0f}", "wait", text, raise_compute)
+
+
+def _full_long_window_until(state: State, now: float) -> float:
+    """When the next slot frees in a full window of over a day; 0 for any other window."""
+    if state.goal.window_hours * HOUR <= LONG_WAIT:
+        return 0
+    window = quota.window(state, now)
+    return (
+        (quota.slots_free_at(state, now, 1) or 0) if window.spent + window.reserved >= window.allowed else 0
+    )
 
 
 def untold(state: State, notices: Iterable[Notice], now: float) -> list[Notice]:
