@@ -11,7 +11,7 @@ from loopx.control_plane.transitions import quota
 from loopx.errors import LoopxError, usage
 from loopx.runtime import projects, views
 from loopx.runtime.context import Context
-from loopx.store import codec
+from loopx.store import codec, files
 
 if TYPE_CHECKING:
     from loopx.runtime.results import GoalCreated
@@ -55,6 +55,8 @@ def create_goal(ctx: Context, fields: Mapping[str, Any]) -> "GoalCreated":
             "totals": {"": {"changed_at": goal.created_at}},
         },
     }
+    if ctx.dry_run and not ctx.store_url:
+        files.require_not_foreign(ctx.directory)
     created = name not in existing_goals(ctx) if ctx.dry_run else ctx.store.create(name, [first])
     if not created:
         goal = ctx.peek()

@@ -45,6 +45,11 @@ def foreign(directory: str) -> LoopxError:
     )
 
 
+def require_not_foreign(directory: str) -> None:
+    if _names(FileStore(directory).goals) and not holds_state(directory):
+        raise foreign(directory)
+
+
 def _marker_line(version: int) -> bytes:
     return codec.seal({"format": version})
 
@@ -96,11 +101,9 @@ class FileStore:
 
     def create(self, goal_id: str, commits: Iterable[Mapping[str, object]]) -> bool:
         with disk.typed_errors(self.location):
-            has_goals = bool(_names(self.goals))
+            require_not_foreign(self.location)
             if holds_state(self.location):
                 self._prepare_to_write()
-            elif has_goals:
-                raise foreign(self.location)
             os.makedirs(self.location, 0o700, exist_ok=True)
             os.makedirs(self.goals, 0o700, exist_ok=True)
             with _locked(self._store_lock, goal_id):

@@ -10,7 +10,7 @@ from loopx.control_plane.model.values import fingerprint
 from loopx.errors import LoopxError
 from loopx.runtime import creating, projects, runs
 from loopx.runtime.context import Context
-from loopx.store import discovery
+from loopx.store import discovery, files
 from loopx.system import disk
 
 
@@ -27,6 +27,10 @@ class Witness:
         root = discovery.in_main_worktree(projects.here(ctx))
         store = ctx.store_url.rpartition("@")[2] or os.path.realpath(ctx.directory)
         self.folder = runs.private_folder(root, "witness", store)
+        if not (ctx.store_url or ctx.named_directory or files.holds_state(ctx.directory)):
+            # With the project's `.loopx` gone, the search for state has ended in the user's directory.
+            own = os.path.realpath(os.path.join(root, discovery.NAME))
+            self.folder = runs.private_folder(root, "witness", own)
         self._lock = threading.Lock()
 
     def note(self, ctx: Context) -> None:
@@ -42,11 +46,14 @@ class Witness:
             disk.replace(os.path.join(self.folder, f"{ctx.goal_id}.json"), [json.dumps(seen).encode()])
 
     def require_whole(self, ctx: Context) -> None:
-        """Refuse a goal that has less history than it had."""
-        seen = self._read(ctx.goal_id)
+        """Refuse a goal that has less history than it had, or that a script's `init` has made anew."""
+        if (seen := self._read(ctx.goal_id)) is None:
+            return
         with ctx.read() as tx:
-            is_same = seen and seen["created_at"] == tx.state.goal.created_at
-            if seen and is_same and tx.ledger.revision < seen["revision"]:
+            if seen["created_at"] != tx.state.goal.created_at:
+                if seen["turns"] or seen["cost_usd"]:
+                    raise self._lost(ctx.goal_id, seen, "was lost, and the goal was created again")
+            elif tx.ledger.revision < seen["revision"]:
                 raise self._lost(ctx.goal_id, seen, f"has gone back to revision {tx.ledger.revision}")
 
     def require_none_lost(self) -> None:
@@ -71,8 +78,8 @@ class Witness:
         return True
 
     def _vanished(self) -> list[str]:
-        files = os.listdir(self.folder) if os.path.isdir(self.folder) else []
-        names = {name.removesuffix(".json") for name in files if name.endswith(".json")}
+        notes = os.listdir(self.folder) if os.path.isdir(self.folder) else []
+        names = {name.removesuffix(".json") for name in notes if name.endswith(".json")}
         return sorted(names.difference(creating.existing_goals(self.ctx)))
 
     def _read(self, goal_id: str) -> Seen | None:
