@@ -2,37 +2,17 @@
 
 import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
-SECRET = "hunter2-token"
+from tests.receiver import SECRET, receiving
 
 
 @pytest.fixture
 def receiver():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            if server.status == 200:
-                server.messages.append(body["message"])
-            self.send_response(server.status)
-            self.end_headers()
-
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.messages, server.status, server.url = (
-            [],
-            200,
-            f"json://127.0.0.1:{server.server_port}/{SECRET}",
-        )
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with receiving() as server:
         yield server
-        server.shutdown()
 
 
 def test_told_once_then_reminded_daily(world, receiver):

@@ -27,6 +27,11 @@ def unfinished(world):
     world(f"refresh-state {ME} --outcome done")
 
 
+def finished(world):
+    world("todo complete", world.add("The last todo"))
+    return "--close-when-finished"
+
+
 def stuck(world):
     first = world.add("Prerequisite")
     world.add("Dependant", f"--after {first}")
@@ -39,6 +44,7 @@ SITUATIONS = {
     "turn_settled": settled,
     "settlement_unfinished": unfinished,
     "turn_in_progress": lambda world: own_turn(world, "live"),
+    "goal_check_owed": finished,
     "budget_exhausted": lambda world: world("goal set --deadline", world.later(seconds=-1)),
     "quota_wait": lambda world: world("quota cooldown --until", world.later(hours=1)),
     "inbox_message": lambda world: world("inbox send Hello"),
@@ -53,15 +59,22 @@ SITUATIONS = {
     "plan_empty": lambda world: None,
 }
 NEED_A_TURN = ["turn_settled", "settlement_unfinished", "turn_in_progress"]
-# An agent never has two open turns.
-PAIRS = [pair for pair in combinations(TABLE, 2) if pair != ("settlement_unfinished", "turn_in_progress")]
+CODES = list(TABLE)
+OPEN_WORK = CODES[CODES.index("inbox_message") : CODES.index("plan_empty")]
+# An agent never has two open turns, and the goal's check is owed only when no work is open.
+NEVER_TOGETHER = [
+    ("settlement_unfinished", "turn_in_progress"),
+    *(("goal_check_owed", code) for code in OPEN_WORK),
+]
+PAIRS = [pair for pair in combinations(TABLE, 2) if pair not in NEVER_TOGETHER]
 
 
 def decide(world, *codes):
     # Turns are opened first, before anything could forbid them, and the goal is closed last.
     order = [*NEED_A_TURN, *(code for code in reversed(TABLE) if code not in NEED_A_TURN)]
     results = [SITUATIONS[code](world) for code in order if code in codes]
-    packet = world.ask(f"{ME} {'--turn-instance-id old' * ('--turn-instance-id old' in results)}")
+    flags = [result for result in results if isinstance(result, str) and result.startswith("--")]
+    packet = world.ask(" ".join([ME, *flags]))
     assert_coherent(packet)
     return packet
 
@@ -87,6 +100,29 @@ def test_every_printed_step_works(world, code):
         if step["command"]:
             world(" ".join([step["command"], *(f"{flag} {fillers[flag]}" for flag in step["needs"])]))
     assert world("doctor")["problems"] == []
+
+
+@pytest.mark.parametrize("code", OPEN_WORK)
+def test_the_goals_check_is_not_owed_while_work_is_open(world, code):
+    assert decide(world, "goal_check_owed", code)["reason_code"] == code
+
+
+def test_the_goals_check_is_owed_only_to_a_caller_that_asks(world):
+    finished(world)
+    assert world.ask()["reason_code"] == "plan_empty"
+
+
+@pytest.mark.parametrize(
+    ("limit", "outcome"), [("--todo-turn-limit 1", "progress"), ("--stall-limit 1", "no-progress")]
+)
+def test_the_guard_judges_a_todo_after_the_capability_gate(world, limit, outcome):
+    """A todo that lacks the owner's credentials asks for those first, however its turns have gone."""
+    world(f"goal set {limit}")
+    world.add("Deploy", "--required-capability credentials")
+    world.begin("--available-capability credentials")
+    world(f"settle --outcome {outcome} --evidence tried")
+    assert "needs credentials" in world.ask()["reason"]
+    assert "needs credentials" not in world.ask("--available-capability credentials")["reason"]
 
 
 def test_best_priority_then_oldest(world):

@@ -1,0 +1,34 @@
+"""A goal with something of everything, and a line for each command that works on it."""
+
+from loopx.cli import app
+from loopx.runtime import catalog
+
+HOLD = "task-lease acquire todo-1 --agent-id alice"
+BEFORE = {
+    "quota spend": "refresh-state --outcome progress",
+    "restore": "export --output backup.jsonl",
+    **dict.fromkeys(("task-lease renew", "task-lease release", "task-lease transfer"), HOLD),
+}
+INSTEAD = {"install": "install claude", "run": "run --once --agent-id worker --agent-cmd true"}
+
+
+def fill(world):
+    (world.project / "PLAN.md").write_text("- [ ] From a plan\n")
+    world.add("First", "--verify true --write-scope src")
+    world.add("Second"), world.add("Third"), world.add("Fourth", "--required-capability credentials")
+    world.add("Done", "--priority P0 --verify true")
+    world.turn("done", "--evidence ok --cost-usd 0.5")
+    world.ask("--turn-instance-id turn-1 --todo-id todo-3")
+    world("episode note act tried")
+    world("memory record goal tried --outcome 1")
+    world("gate ask Publish? --blocks todo-2")
+    world("monitor add CI --watch-only")
+    world("inbox send Hello")
+
+
+def example(world, name):
+    """The command's own example, after whatever it needs first."""
+    if name in BEFORE:
+        world(BEFORE[name])
+    line = INSTEAD.get(name) or app.describe(catalog.load(name))[1]
+    return line.replace("5f1c09be7a", world.ask()["scheduler_hint"]["reset_token"])
