@@ -22,11 +22,15 @@ class Ledger(Snapshot):
 
     def recall(self, position: int, read: Callable[[], Commit]) -> Commit:
         """An old commit, read once for many look-ups. An import archives thousands of todos in one."""
-        commit = self._recalled.pop(position, None) or read()
-        self._recalled[position] = commit
-        if len(self._recalled) > RECALLED_COMMITS:
-            del self._recalled[next(iter(self._recalled))]
-        return commit
+        if position not in self._recalled:
+            if len(self._recalled) >= RECALLED_COMMITS:
+                # Not the oldest: a run of small commits would push out the one that is dear to read again.
+                del self._recalled[min(self._recalled, key=self._records_in)]
+            self._recalled[position] = read()
+        return self._recalled[position]
+
+    def _records_in(self, position: int) -> int:
+        return sum(map(len, self._recalled[position].get("archive", {}).values()))
 
     def append(self, fields: Mapping[str, object]) -> None:
         """Make the next commit durable. At most once per opening, and only when opened to write."""
