@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import fleet, interfaces, peer, plans, scale, timing
+from scripts.benchmarks import fleet, growth_cases, interfaces, peer, plans, scale, timing
 from scripts.benchmarks.states import States
 
 SECTIONS = {
@@ -17,6 +17,7 @@ SECTIONS = {
     "python": interfaces.python,
     "driver": interfaces.driver,
     "scale": scale.growth,
+    "tenfold": growth_cases.tenfold,
     "history": scale.whole_history,
     "plans": plans.plans,
     "fleet": fleet.throughput,

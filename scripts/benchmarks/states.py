@@ -33,6 +33,18 @@ def _todos(ctx, count):
     add_todos(ctx, count)
 
 
+def add_checklist(ctx, count, fields):
+    """Todos `t0`, `t1`, ... through an exported checklist, which can hold any field."""
+    with open(f"{ctx.cwd}/TODO.md", "w") as file:
+        for n in range(count):
+            print(f"- [ ] Item {n} <!-- loopx todo_id=t{n} {fields.format(n=n)} -->", file=file)
+    backlog.import_(ctx, "TODO.md")
+
+
+def _waiting(ctx, count):
+    add_checklist(ctx, count, "required_capabilities=credentials")
+
+
 def _turns(ctx, count):
     for batch in range(count // 100):
         add_todos(ctx, 100, prefix=f"old{batch}")
@@ -64,7 +76,14 @@ def _busy(ctx, count):
     scheduler.bind_agent_thread(ctx, thread_id="bound")
 
 
-BUILDERS = {"todos": _todos, "turns": _turns, "notes": _notes, "goals": _goals, "busy": _busy}
+BUILDERS = {
+    "todos": _todos,
+    "waiting": _waiting,
+    "turns": _turns,
+    "notes": _notes,
+    "goals": _goals,
+    "busy": _busy,
+}
 
 
 class States:
