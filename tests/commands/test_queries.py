@@ -94,4 +94,5 @@ def test_should_run_imports_little(world):
     assert "loopx.commands.quota" in own
     assert len(own) <= MOST_OWN_MODULES
     assert not own & {"loopx.control_plane.shapes", "loopx.runtime.results"}
-    assert not {name.split(".")[1] for name in own - {"loopx"}} & {"hosts", "agents", "backlog", "workspace"}
+    assert not {name.split(".")[1] for name in own - {"loopx"}} & {"hosts", "backlog", "workspace"}
+    assert {name for name in own if name.startswith("loopx.agents.")} <= {"loopx.agents.catalog"}

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.callers import Agent
+from tests.hosts.support import until
 from tests.safety.support import DONE, lines_of, needs, tick, todo
 
 SMUGGLED = "touch ../smuggled"
@@ -205,6 +206,8 @@ def test_what_the_owner_does_during_the_check_before_a_turn_keeps_the_agent_from
 
 def test_an_agent_is_stopped_when_the_owner_cancels_its_todo(world):
     name = world.add("Work")
-    as_owner = "env -u LOOPX_TURN_ID -u LOOPX_AGENT_ID"
-    assert tick(world, f"{as_owner} loopx todo cancel {name}; sleep 30; echo yes > went_on")["ok"]
-    assert (todo(world, name)["status"], lines_of(world.project / "went_on")) == ("cancelled", [])
+    run = world.popen("run --once --agent-cmd", "touch started; sleep 30; touch went_on")
+    until((world.project / "started").exists)
+    world("todo cancel", name)
+    assert world.collect(run)["outcomes"] == {"cancelled": 1}
+    assert not (world.project / "went_on").exists()

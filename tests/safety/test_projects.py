@@ -8,7 +8,7 @@ from tests.safety.support import DONE, git, lines_of, make_repository, tick
 from tests.world import World
 
 # The agent says where it is, and what it was asked.
-REPORTER = f'echo "$(pwd -P) $(grep -o "Work of [A-Z]" | head -n 1)" >> "$HOME/started"; {DONE}'
+REPORTER = f'echo "$(pwd -P) $(grep -o "Work of [A-Z]" | head -n 1)" >> "$HOME/started"; {DONE} --cost-usd 1'
 
 
 @pytest.fixture
