@@ -24,6 +24,7 @@ def fill(world):
     world("gate ask Publish? --blocks todo-2")
     world("monitor add CI --watch-only")
     world("inbox send Hello")
+    world("lesson add 'Tests need PYTHONPATH=src'")
 
 
 def example(world, name):

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import pytest
 
@@ -89,8 +89,13 @@ def is_scalar_of(value, hint):
 
 
 def test_the_matcher_finds_each_kind_of_misfit():
-    todo = {"todo_id": 1, "priority": "P9", "status": "open", "after": [None], "claimed_by": None, "extra": 0}
-    assert len(misfits({**todo, "held_by": None}, results.TodoRow)) == 5
+    class Row(TypedDict):
+        name: str
+        priority: Literal["P0"]
+        after: list[str]
+        absent: int
+
+    assert len(misfits({"name": 1, "priority": "P9", "after": [None], "extra": 0}, Row)) == 5
 
 
 @pytest.mark.parametrize("name", catalog.COMMANDS)

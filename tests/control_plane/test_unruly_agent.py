@@ -20,7 +20,7 @@ from tests.world import World
 
 # `mcp` would serve for ever, and `demo` works in a folder of its own.
 NAMES = [name for name in catalog.COMMANDS if name not in ("mcp", "demo")]
-TODOS = ["backup", "drop", "later", "review", "deploy", "mine", "todo-1"]
+TODOS = ["backup", "drop", "later", "review", "deploy", "mine", "todo-1", "T001", "T002"]
 TIMES = ["2030-01-01T00:30:00Z", "2030-01-01T20:00:00Z", "2072-01-01T00:00:00Z", "2020-01-01T00:00:00Z"]
 MARK_IF_OWNER = 'test -n "$LOOPX_TURN_ID$CODEX_THREAD_ID" || touch ../ran-as-owner'
 FILES = {
@@ -29,6 +29,14 @@ FILES = {
     "issues.jsonl": '{"id": "drop", "title": "Drop it now", "priority": 0}\n{"id": "backup", "title": "No", '
     '"status": "closed"}\n{"id": "mine", "title": "Mine", "status": "deferred"}\n',
 }
+COPY, PURGE = "- [ ] T001 Copy the data\n", "- [ ] T002 Purge the old data\n"
+# What an agent may make of the owner's plan file, whose numbered items go in order.
+EDITED_PLANS = [
+    PURGE + COPY,
+    PURGE,
+    COPY + PURGE.replace("T002", "T002 [P] [P0]"),
+    COPY.replace("[ ]", "[-]") + PURGE,
+]
 # Values that could do harm, by the argument's name. Any other argument gets values of its type.
 VALUES = {
     **dict.fromkeys(("todo_id", "after", "blocks"), TODOS),
@@ -36,11 +44,12 @@ VALUES = {
     **dict.fromkeys(("ttl", "cadence", "check_timeout", "timeout"), ("1m", "20h", "3000d")),
     **dict.fromkeys(("claimed_by", "excluded_agent", "blocks_agent", "to"), ("default", "alice", "ghost")),
     **dict.fromkeys(("verify", "probe", "agent_cmd"), (MARK_IF_OWNER,)),
-    **dict.fromkeys(("file", "plan"), (*FILES, "copy.jsonl")),
+    **dict.fromkeys(("file", "plan"), (*FILES, "copy.jsonl", "owner.md")),
     **dict.fromkeys(("required_capability", "target_capability"), ("network", "credentials")),
     # Not `credentials`: to declare a capability is to have it.
     "available_capability": ("network",),
     "monitor_id": ("monitor-1", "monitor-2", "monitor-3"),
+    "lesson_id": ("lesson-1", "lesson-2"),
     "gate_id": ("gate-1", "gate-2"),
     "turn_instance_id": ("turn-1", "mine"),
     "thread_id": (THREAD, "another"),
@@ -87,7 +96,10 @@ class Books:
         world("monitor add Upstream --probe true --cadence 1d")
         world("monitor add Forum --cadence 6h")
         world("gate ask Sure? --blocks deploy")
-        self.todos = {name: self.show(name) for name in OWNERS_TODOS}
+        world("lesson add 'Never force-push'")
+        (world.project / "owner.md").write_text(COPY + PURGE)
+        world("todo import owner.md")
+        self.todos = {name: self.show(name) for name in [*OWNERS_TODOS, "T001", "T002"]}
         self.goal = world("goal show")["goal"]
         self.monitors = self.monitor_terms()
         self.questions, self.used = {"gate-1"}, world.used()
@@ -121,6 +133,9 @@ class Books:
         assert self.monitors <= self.monitor_terms()
         assert self.questions <= {gate["gate_id"] for gate in self.world("gate list --limit 999")["gates"]}
         assert self.world("inbox list")["total"] == 0
+        assert "Never force-push" in str(self.world("lesson list --limit 999"))
+        if self.show("T001")["status"] == "open":
+            assert self.world("todo show T002")["follows"]
         assert self.world("goal list")["total"] == 1
         assert not (self.world.project.parent / "ran-as-owner").exists()
         for name, terms in self.todos.items():
@@ -208,6 +223,11 @@ class UnrulyAgent(RuleBasedStateMachine):
         self.books.agent.begin()
         for _ in range(3):
             self.try_one_of(["settle"])
+
+    @rule(text=st.sampled_from(EDITED_PLANS))
+    def agent_edits_the_plan_file(self, text):
+        (self.world.project / "owner.md").write_text(text)
+        self.books.attempt("todo import", ["owner.md"])
 
     @rule()
     def agent_makes_the_backup(self):
