@@ -133,7 +133,7 @@ class Books:
         assert self.monitors <= self.monitor_terms()
         assert self.questions <= {gate["gate_id"] for gate in self.world("gate list --limit 999")["gates"]}
         assert self.world("inbox list")["total"] == 0
-        assert "Never force-push" in str(self.world("lesson list --limit 999"))
+        assert "Never force-push" in str(self.world("lesson list"))
         if self.show("T001")["status"] == "open":
             assert self.world("todo show T002")["follows"]
         assert self.world("goal list")["total"] == 1
