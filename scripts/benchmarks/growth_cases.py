@@ -1,5 +1,6 @@
 """Inputs whose cost could grow faster than they do, each at a size and at ten times that size."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from loopx.commands import Context, audit, backlog, episode, goal, quota, settlement, task_lease, todo
 from scripts.benchmarks.states import add_checklist, new_goal, serial
-from scripts.benchmarks.timing import heading, medians, ratio, timed
+from scripts.benchmarks.timing import heading, medians, ratio
 
 LINEAR = 15  # ten times the work, with room for sorting and for the machine's caches
 CONSTANT = 2
@@ -97,6 +98,13 @@ def prepared(case, folder, size):
     return case.prepare(ctx, size)
 
 
+def _busy_time(action):
+    """Milliseconds of processor time, to which other programs on the machine add little."""
+    start = time.process_time()
+    action()
+    return 1000 * (time.process_time() - start)
+
+
 def tenfold(states):
     for case in CASES:
         heading(case.title)
@@ -105,6 +113,6 @@ def tenfold(states):
             name: prepared(case, states.folder / f"growth-{next(serial)}", size)
             for name, size in ((small, case.size), (large, 10 * case.size))
         }
-        times = medians({name: partial(timed, action) for name, action in actions.items()}, 5)
+        times = medians({name: partial(_busy_time, action) for name, action in actions.items()}, 3)
         ratio(times, small, small)
         ratio(times, large, small, case.at_most)
