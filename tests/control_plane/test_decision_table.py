@@ -38,6 +38,11 @@ def stuck(world):
     world(f"todo cancel {first}")
 
 
+def reviewable(world):
+    world.add("Finished")
+    world("run --once --review --agent-id runner --agent-cmd 'loopx settle --outcome done'")
+
+
 SITUATIONS = {
     "goal_closed": lambda world: world("goal close"),
     "goal_paused": lambda world: world("goal set --compute 0"),
@@ -56,6 +61,7 @@ SITUATIONS = {
     "owner_needed": lambda world: world.add("Deploy", "--required-capability production_access"),
     "work_waiting": lambda world: world.add("Later", f"--not-before {world.later(days=1)}"),
     "monitors_quiet": lambda world: world("monitor add Upstream --probe true"),
+    "review_due": reviewable,
     "plan_empty": lambda world: None,
 }
 NEED_A_TURN = ["turn_settled", "settlement_unfinished", "turn_in_progress"]

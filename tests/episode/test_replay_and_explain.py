@@ -106,7 +106,8 @@ def test_a_long_mixed_history_replays_and_its_turns_are_explained(world):
     codes = Counter(
         detail["decision"]["verdict"]["reason_code"] for detail in details if "decision" in detail
     )
-    assert set(TABLE) - set(codes) == {"turn_settled"}  # asking about a known turn records nothing
+    # Asking about a known turn records nothing, and only a run has reviews.
+    assert set(TABLE) - set(codes) == {"turn_settled", "review_due"}
     assert any(detail.get("outcome") == "abandoned" for detail in details)
 
     files, total = world.files(), codes.total() + history.choices
