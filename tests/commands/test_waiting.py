@@ -337,3 +337,12 @@ def test_an_agent_with_no_shell_cannot_use_a_check_as_one(world):
     world.ask("--turn-instance-id T")
     assert world.attempt("settle --outcome done", **confined).code == "permission_denied"
     assert not (world.project / "ran").exists()
+
+
+def test_approving_a_replans_question_lifts_the_wait_for_what_was_cancelled(world):
+    first = world.add("Prerequisite")
+    second = world.add("Dependant", f"--after {first}")
+    world(f"todo cancel {first}")
+    [gate] = world.turn("blocked", "--question 'Go on without it?'")["created"]
+    world(f"gate answer {gate} --approve")
+    assert world.ask()["selected_todo"]["todo_id"] == second

@@ -37,7 +37,7 @@ def _checks(scene: Scene, todo: Todo) -> Iterator[Part]:
     if goal.verify and goal.verify != todo.verify:
         title = "The goal's check, which must pass for the goal to close"
         if scene.surroundings.verifies_each:
-            title = "The goal's check. If it passes before your work, done is refused unless it passes after"
+            title = "The goal's check, which your work must not break"
         yield Quote(title, goal.verify, scene.command("goal show"))
         if scene.surroundings.verifies_each:
             yield "If your todo is only to add tests that fail for now, report done with --expect-red."
@@ -161,7 +161,10 @@ def _ways_for_todo(scene: Scene, todo: Todo) -> Iterator[str]:
         yield f"It waits for {', '.join(todo.cancelled_after[:5])}, which was cancelled."
         owners_after = todo.owner_terms.get("after", todo.after) if is_owners else ()
         if set(todo.cancelled_after) & set(owners_after):
-            yield "Only the owner can lift that wait, so report blocked and ask."
+            yield (
+                "Only the owner can lift that wait. Add any work that should replace what was cancelled, "
+                "then report blocked and ask whether to go on without it: approving lifts the wait."
+            )
         else:
             flags = "".join(f" --after {other}" for other in live) or " --clear after"
             yield f"- Lift the wait: `{scene.command(f'todo update {name}{flags}')}`"
@@ -227,7 +230,7 @@ JOBS: dict[ReasonCode, Job] = {
     ),
     "plan_stuck": Job(
         _replan,
-        f"OUTCOME is done once you have changed the plan, or {BLOCKED} for the owner. "
+        f"OUTCOME is done once you have changed the plan, or {BLOCKED} for the owner. EVIDENCE says why. "
         "Add --lesson TEXT for a dead end that no later turn should try.",
     ),
 }

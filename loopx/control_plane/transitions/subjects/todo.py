@@ -70,7 +70,7 @@ class TodoKind(Kind):
         elif gate.cause == "absent_agent":
             freed = todo._replace(claimed_by=None) if todo.claimed_by else todo._replace(excluded_agents=())
             todos.update(state, todo, freed, now)
-        elif gate.cause == "stuck":
+        elif gate.cause == "stuck" or (todo.cancelled_after and gate.decision == "approved"):
             after = [other for other in todo.after if other not in todo.cancelled_after]
             todos.update(state, todo, todo._replace(after=after), now)
         elif gate.cause == "long_wait":
