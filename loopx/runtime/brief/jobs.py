@@ -15,7 +15,8 @@ from loopx.system.secrets import mask
 STUCK_SHOWN = 3
 SELF_CONTAINED = (
     "Each todo goes to a fresh agent that has one turn, and knows the goal, the lessons and that todo's "
-    "text. So say in each what to change, in which files, and how to tell that it works."
+    "text. So say in each what to change, in which files, and how to tell that it works. "
+    "Begin with a short title on a line of its own."
 )
 BLOCKED = "blocked with --question TEXT"
 
