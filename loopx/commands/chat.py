@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from loopx.channels.chat_settings import ChatSettings
 from loopx.commands import gate, inbox, owner
+from loopx.control_plane.interpreters.derived_gates import foreseen_gates
 from loopx.control_plane.model.values import cut
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
@@ -80,11 +81,13 @@ def _steer(ctx: Context, name: str, text: str) -> str:
 
 def _answer(ctx: Context, name: str, sign: str, order: Order) -> str:
     gate_id, verb, text = order["topic"]["gate_id"], order["verb"], order["text"]
+    with ctx.read() as tx:
+        waiting = foreseen_gates(tx.state, tx.now, most_alike=None).gates.get(gate_id)
+    if verb == "say" and waiting and waiting.cause in outgoing.YES_OR_NO:
+        return f"Nothing was done: words alone do not decide this. Reply {sign}approve or {sign}reject."
     try:
         answered = gate.answer(ctx, gate_id, approve=verb == "approve", reject=verb == "reject", text=text)
     except LoopxError as error:
-        if error.code == "usage":  # words such as "not yet" must not grant anything
-            return f"Nothing was done: words alone do not decide this. Reply {sign}approve or {sign}reject."
         if verb == "say" and error.code in ("conflict", "gate_not_found"):
             return _steer(ctx, name, _with_question(ctx, gate_id, text))
         raise

@@ -111,6 +111,19 @@ def test_words_alone_grant_nothing(world, chat):
     assert world.ask()["selected_todo"]["text"] == "Deploy"
 
 
+@only("lark")
+def test_a_no_does_not_let_agents_go_on(synced, chat):
+    synced("goal set --agent-work-limit 1")
+    synced("todo cancel work")
+    synced("todo add Extra", LOOPX_TURN_ID="t")
+    synced("todo add Further", LOOPX_TURN_ID="t")
+    synced.turn("done", "--evidence Done")
+    synced("chat sync")
+    chat.say("no", chat.find("added themselves").id)
+    synced("chat sync")
+    assert not synced.ask()["should_run"]
+
+
 def test_a_reply_to_a_settled_gate_is_a_message_and_reverses_nothing(synced, chat):
     synced("gate ask Publish? --blocks work")
     synced("chat sync")

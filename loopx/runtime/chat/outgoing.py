@@ -7,6 +7,7 @@ from loopx.channels.chat import parts
 from loopx.channels.chat_settings import ChatSettings
 from loopx.control_plane.model.records import Gate
 from loopx.control_plane.model.values import fingerprint
+from loopx.control_plane.model.vocabulary import GateCause
 from loopx.control_plane.packet import notices
 from loopx.control_plane.packet.notices import Notice
 from loopx.control_plane.transitions.gates import GRANTING
@@ -18,6 +19,8 @@ from loopx.runtime.views import brief
 from loopx.system import secrets
 
 CHANNEL = "chat"
+# Any words would decide these one way, whatever they said.
+YES_OR_NO: tuple[GateCause, ...] = (*GRANTING, "agent_work", "check_passes", "long_wait", "regressed")
 
 
 def inbox_id(settings: ChatSettings, message_id: str) -> str:
@@ -76,11 +79,13 @@ def _anchor(chat: Link, notice: Notice) -> str:
 
 
 def _question(gate: Gate, sign: str) -> str:
-    rejecting = f"{sign}reject drops the work that waits for this"
-    if gate.is_global or gate.blocks_agents:
-        rejecting = f"{sign}reject pauses the goal"
-    elif not gate.blocks:
-        rejecting = f"{sign}reject says no"
-    if gate.cause in GRANTING or gate.cause == "check_passes":
-        return f"{gate.question}\n\nReply to this with {sign}approve to agree; {rejecting}."
-    return f"{gate.question}\n\nReply to this with your answer, and the work goes on; {rejecting}."
+    if gate.cause in YES_OR_NO:
+        how = f"Reply to this with {sign}approve or {sign}reject."
+    else:
+        how = f"Reply to this with your answer, and the work goes on; or with {sign}approve or {sign}reject."
+    if "(reject)" not in gate.question:  # else it says so itself
+        if gate.is_global or gate.blocks_agents:
+            how += " Rejecting pauses the goal."
+        elif gate.blocks:
+            how += " Rejecting cancels the work that waits for this."
+    return f"{gate.question}\n\n{how}"
