@@ -29,7 +29,7 @@ SHOWN = 5
 
 @command
 def notify(ctx: Context, *, available_capability: Capabilities = ()) -> "results.Notified":
-    """Tell the owner what they have not been told: through LOOPX_NOTIFY_URL, or else by printing it.
+    """Tell the owner what they have not been told: by chat and LOOPX_NOTIFY_URL, or else by printing it.
 
     Example: loopx notify
     """

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from loopx.channels.chat_settings import ChatSettings
 from loopx.control_plane.interpreters.derived_gates import foreseen_gates
 from loopx.control_plane.packet import notices
 from loopx.control_plane.packet.notices import Notice
 from loopx.errors import LoopxError
 from loopx.runtime import run_settings
+from loopx.runtime.chat import outgoing
 from loopx.runtime.context import Context
 from loopx.runtime.transaction import Transaction
 from loopx.runtime.views import brief
@@ -24,7 +26,7 @@ SEPARATOR = "\n\n"
 
 
 class Delivery(NamedTuple):
-    channel: Literal["apprise", "print"]
+    channel: Literal["apprise", "chat", "print"]
     notices: list[Notice]
 
 
@@ -47,11 +49,19 @@ def _due(tx: Transaction, capabilities: Sequence[str]) -> list[Notice]:
 
 
 def deliver(ctx: Context, capabilities: Sequence[str]) -> Delivery:
-    """Send what is due. With no URL it is for printing, and is told only if someone will read that."""
+    """Send what is due. With no channel it is for printing, and is told only if someone will read that."""
     with ctx.read() as tx:
         due = _due(tx, capabilities)
         unlogged = [notice for notice in due if not notices.already_sent(tx.state, notice, LOG)]
-    url = run_settings.notify_url() if due else None
+    url, chat = (run_settings.notify_url(), run_settings.chat()) if due else (None, None)
+    if chat and ctx.dry_run:
+        return Delivery("chat", due)
+    if chat and ctx.via == "driver":  # a worker never waits for the chat, which the run's poller serves
+        if url:
+            _send(ctx, capabilities, url, is_only_channel=False)
+        return Delivery("chat", [])
+    if chat:
+        return Delivery("chat", send_with_chat(ctx, capabilities, chat))
     if url and not ctx.dry_run:
         return Delivery("apprise", _send(ctx, capabilities, url))
     if not ctx.driven_turn and (ctx.via != "driver" or sys.stderr.isatty()):
@@ -63,8 +73,31 @@ def deliver(ctx: Context, capabilities: Sequence[str]) -> Delivery:
 
 
 def send_if_configured(ctx: Context, capabilities: Sequence[str]) -> None:
-    if url := run_settings.notify_url():
+    if chat := run_settings.chat():
+        send_with_chat(ctx, capabilities, chat)
+    elif url := run_settings.notify_url():
         _send(ctx, capabilities, url)
+
+
+def send_with_chat(ctx: Context, capabilities: Sequence[str], chat: ChatSettings) -> list[Notice]:
+    """Send to any URLs and then to the chat. Each has its own lock, and is tried even if the other fails."""
+    with ctx.read() as tx:
+        first_due = set(_due(tx, capabilities))
+    failure = None
+    if first_due and (url := run_settings.notify_url()):
+        try:
+            _send(ctx, capabilities, url, is_only_channel=False)
+        except LoopxError as error:
+            failure = error
+    with _sole_sender(ctx, "chat"):
+        with ctx.read() as tx:
+            due = [notice for notice in _due(tx, capabilities) if notice in first_due]
+            gates = foreseen_gates(tx.state, tx.now, capabilities).gates if due else {}
+        outgoing.send_notices(chat, ctx, due, gates)
+        if failure:
+            raise failure
+        _mark_told(ctx, capabilities, due)
+    return due
 
 
 def send_unrecorded(text: str) -> None:
@@ -75,13 +108,17 @@ def send_unrecorded(text: str) -> None:
         for channel in channels(url, "loopx").usable:
             for part in _parts(text, channel):
                 channel.send(part)
+    if chat := run_settings.chat():
+        outgoing.send_unrecorded(chat, text)
 
 
-def _send(ctx: Context, capabilities: Sequence[str], url: str) -> list[Notice]:
+def _send(
+    ctx: Context, capabilities: Sequence[str], url: str, *, is_only_channel: bool = True
+) -> list[Notice]:
     from loopx.channels.apprise_urls import channels
 
     usable, has_unknown = channels(url, f"loopx: {ctx.goal_id}")
-    with _sole_sender(ctx):
+    with _sole_sender(ctx, "notify"):
         with ctx.read() as tx:
             due = _due(tx, capabilities)
             outbox = {one: list(_messages(tx, due, one)) for one in usable}
@@ -91,7 +128,7 @@ def _send(ctx: Context, capabilities: Sequence[str], url: str) -> list[Notice]:
                 if not channel.send(SEPARATOR.join(piece.text for piece in pieces)):
                     failed.append(channel.service_name)
                     break
-                if has_unknown or len(outbox) > 1 or len(messages) > 1:
+                if has_unknown or len(outbox) > 1 or len(messages) > 1 or not is_only_channel:
                     _mark_sent(ctx, channel.name, pieces)
         if failed:
             raise LoopxError(
@@ -99,7 +136,8 @@ def _send(ctx: Context, capabilities: Sequence[str], url: str) -> list[Notice]:
                 f"the notification was not delivered to {', '.join(failed)}",
                 "Check the URL and the network. The next `loopx notify` tries again.",
             )
-        _mark_told(ctx, capabilities, due)
+        if is_only_channel:
+            _mark_told(ctx, capabilities, due)
     return due
 
 
@@ -125,13 +163,13 @@ def _messages(tx: Transaction, due: list[Notice], channel: "Channel") -> Iterato
 
 
 @contextmanager
-def _sole_sender(ctx: Context) -> Iterator[None]:
+def _sole_sender(ctx: Context, name: Literal["notify", "chat"]) -> Iterator[None]:
     """Two processes on this machine must not both send what neither has marked yet."""
     from filelock import lock_descriptor
 
     with disk.typed_errors(ctx.directory):
         os.makedirs(folder := os.path.join(ctx.directory, "runs"), 0o700, exist_ok=True)
-        with open(os.path.join(folder, f"{ctx.goal_id}.notify.lock"), "ab", opener=disk.private) as file:
+        with open(os.path.join(folder, f"{ctx.goal_id}.{name}.lock"), "ab", opener=disk.private) as file:
             lock_descriptor(file.fileno(), blocking=True)
             yield
 
@@ -147,4 +185,5 @@ def _mark_told(ctx: Context, capabilities: Sequence[str], told: list[Notice]) ->
     if told:
         with ctx.write() as tx:
             notices.mark_told(tx.state, standing(tx, capabilities), told, tx.now)
+            tx.state.add("deliveries")
             tx.commit("owner.notified", text=brief(told[0].text), count=len(told))

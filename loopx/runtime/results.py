@@ -473,9 +473,22 @@ class NoticeView(TypedDict):
 
 
 class Notified(Changed):
-    channel: Literal["apprise", "print"]
+    channel: Literal["apprise", "chat", "print"]
     delivered: int
     notices: list[NoticeView]
+
+
+class IgnoredSender(TypedDict):
+    sender: str
+    chat_id: str
+
+
+class ChatSynced(Ok):
+    goals: list[str]
+    polled: bool
+    received: int
+    sent: int
+    ignored: list[IgnoredSender]
 
 
 class Holder(TypedDict):

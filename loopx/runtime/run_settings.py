@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args
 
 from loopx.agents.catalog import HostName
+from loopx.channels import chat_settings
 from loopx.control_plane.model import values
 from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError, usage
@@ -99,7 +100,7 @@ HostArguments = Annotated[Sequence[str], "After --: more arguments for the agent
 DEFAULTS: RunSettings = {"workers": 1, "timeout": "30m", "report_grace": "15s", "ttl": DEFAULT_TTL}
 AGENT_CHOICES = ("host", "agent_cmd", "acp")
 TURN_TABLES = ("[planning]", "[review]")  # with their brackets, because `review` is also a switch
-USERS_OWN_KEYS = ("notify_url",)  # secrets, which have no place in a file that is committed
+USERS_OWN_KEYS = ("notify_url", "chat")  # secrets, which have no place in a file that is committed
 OTHER_KEYS = ("host_arguments", "prices", "planning")
 PRICE_KEYS = ("input", "cached", "output")
 
@@ -177,6 +178,11 @@ def notify_url() -> str | None:
     return url
 
 
+def chat() -> chat_settings.ChatSettings | None:
+    found: chat_settings.ChatSettings | None = _user_layer().values.get("chat")
+    return found
+
+
 def _user_layer() -> Layer:
     path = settings.user_config_path()
     return file_layer(settings.parse_toml(settings.read_text(path), path), path, is_users_own=True)
@@ -241,6 +247,8 @@ def _from_file(name: str, value: Any) -> Any:
         return {model: _price(model, row) for model, row in _known_models(value).items()}
     if name == "host_arguments":
         return _convert(options_in(RunSettings)["allow"], value)
+    if name == "chat":
+        return chat_settings.parse(_known(value, chat_settings.KEYS))
     if name == "notify_url":
         if not isinstance(value, str):
             raise usage("expected text")

@@ -78,6 +78,7 @@ OTHERS = {
     *("history", "evidence", "explain", "replay", "export", "schema", "heartbeat-prompt"),
     *("run", "hook", "mcp", "demo", "install", "uninstall", "check", "settings accept", "plan draft"),
     *("diff", "revert"),  # they need a branch; see tests/landing
+    "chat sync",  # tests/chat kills it at each write
 }
 # In the quick run, only these also write a checkpoint with every commit.
 WITH_CHECKPOINTS = ("settle", "quota should-run", "todo complete")

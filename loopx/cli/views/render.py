@@ -183,9 +183,7 @@ def _notices(result: Result, width: int) -> Lines:
         yield field(notice["kind"], notice["text"])
         if notice["command"]:
             yield command(notice["command"])
-    sent = (
-        f"Sent {result['delivered']}." if result["channel"] == "apprise" else f"{result['delivered']} told."
-    )
+    sent = f"Sent {result['delivered']}." if result["channel"] != "print" else f"{result['delivered']} told."
     yield line((sent if result["delivered"] else "Nothing new to tell.", "dim"))
 
 

@@ -79,6 +79,7 @@ Counter = Literal[
     "rate_limits",
     "reports",
     "agent_work_turns",
+    "deliveries",
 ]
 
 
@@ -114,6 +115,8 @@ class Totals(NamedTuple):
     last_action: ReasonCode | Literal[""] = ""
     reports: int = 0
     recent: str = ""  # the marks of the latest outcomes
+    deliveries: int = 0  # how often all that was due has been told
+    is_paused_from_chat: bool = False  # a run then waits for the word to go on
     green_check: str = ""  # the goal's check, if it passed when last run in the owner's tree
     review: Literal["none", "due", "passed"] = "none"  # of the work as it is now
     review_rounds: int = 0

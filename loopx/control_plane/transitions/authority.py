@@ -24,6 +24,7 @@ OwnerAct = Literal[
     "reopen a goal",
     "close a goal without its check",
     "start a run",
+    "sync the chat",
     "drop commits",
     "revert a todo",
     "change a host's hooks",

@@ -21,6 +21,7 @@ def set_status(state: State, status: GoalStatus, now: float) -> None:
     if goal.status == status:
         return
     state.goal = goal._replace(status=status)
+    state.totals = totals._replace(is_paused_from_chat=False)
     state.news.pop("closed", None)
     if status == "closed":
         guard.retire(state, PLAN)

@@ -13,7 +13,7 @@ from loopx.commands import quota
 from loopx.control_plane.model.records import Alert
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError, explained
-from loopx.hosts.driver import goal_choice, stops, terms
+from loopx.hosts.driver import chat_poller, goal_choice, stops, terms
 from loopx.hosts.driver.approval import HELD, ProjectSettings
 from loopx.hosts.driver.loop import Driver
 from loopx.hosts.driver.plan_file import PlanFollower
@@ -159,7 +159,7 @@ def _drive(driver: Driver) -> "results.RunSummary":
         shared.roster.require_installed()
         stops.tell_of_killed_run(ctx)
         stops.clear(ctx, driver.unproved_hosts)
-        with runs.marked_as_running(shared.folder, again):
+        with runs.marked_as_running(shared.folder, again), chat_poller.beside(shared):
             driver.drive([ctx.derive(agent_id=name) for name in names])
         if driver.error:
             raise driver.error

@@ -13,7 +13,7 @@ from loopx.control_plane.model.reasons import TABLE
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.transitions import cooldowns
 from loopx.errors import LoopxError
-from loopx.hosts.driver import recovery, slots, stops, terms
+from loopx.hosts.driver import chat_poller, recovery, slots, stops, terms
 from loopx.hosts.driver.driven_turn import DrivenTurn
 from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.slots import WorkerSlot
@@ -207,6 +207,8 @@ class Driver:
         if chores.do(ctx, steps, chores_finished, wait=True):
             return None
         wake, code = turn.next_effect.next_wake_at, packet["reason_code"]
+        if code == "goal_paused" and self.shared.chat and chat_poller.awaits_resume(ctx):
+            return Idle(code, "the goal was paused from the chat", values.HOUR)
         seconds = values.instant(wake) - ctx.clock(ctx.store) if wake else 0
         return Idle(code, packet["reason"], seconds, TABLE[code].ends_run)
 

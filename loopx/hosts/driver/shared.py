@@ -11,7 +11,7 @@ from loopx.hosts.driver.plan_file import PlanFollower
 from loopx.hosts.driver.progress import Progress
 from loopx.hosts.driver.roster import Roster
 from loopx.hosts.driver.sites.base import Site
-from loopx.runtime import runs
+from loopx.runtime import run_settings, runs
 from loopx.runtime.context import Context
 from loopx.runtime.run_settings import Resolved
 
@@ -36,6 +36,7 @@ class Shared:
         self.report_grace = values.duration(run["report_grace"] or "")
         self.budget = Budget(ctx, self.workers)
         self.chores = Chores(progress, once=self.once)
+        self.chat = run_settings.chat()
         self.usage_lock = threading.Lock()
 
     def follow_plan(self) -> None:
