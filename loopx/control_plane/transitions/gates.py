@@ -9,7 +9,7 @@ from loopx.control_plane.transitions.subjects.kinds import is_open, kind_of
 
 KEPT_ANSWERS = 20
 # Words alone must not approve these.
-GRANTING: tuple[GateCause, ...] = ("capability", "repair_failed", "absent_agent", "plan_edit")
+GRANTING: tuple[GateCause, ...] = ("capability", "repair_failed", "absent_agent", "plan_edit", "regressed")
 
 
 def _scope(gate: Gate) -> tuple[set[str], set[str], bool]:

@@ -20,7 +20,7 @@ from loopx.system import secrets
 
 CHANNEL = "chat"
 # Any words would decide these one way, whatever they said.
-YES_OR_NO: tuple[GateCause, ...] = (*GRANTING, "agent_work", "check_passes", "long_wait", "regressed")
+YES_OR_NO: tuple[GateCause, ...] = (*GRANTING, "agent_work", "check_passes", "long_wait")
 
 
 def inbox_id(settings: ChatSettings, message_id: str) -> str:
