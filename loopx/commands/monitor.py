@@ -59,6 +59,9 @@ def add(
         )
         for other in state.monitors.values():
             if all(getattr(other, field) == getattr(draft, field) for field in _DEFINITION):
+                if other.added_by != "owner" and not tx.actor.is_agent:
+                    state.monitors[other.monitor_id] = other._replace(added_by="owner")
+                    tx.commit("monitor.added", MONITOR + other.monitor_id, text=brief(text))
                 return {**tx.result(), "monitor_id": other.monitor_id, "added": False}
         name = state.new_id("monitor")
         state.monitors[name] = draft._replace(monitor_id=name)

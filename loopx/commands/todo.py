@@ -45,6 +45,9 @@ def add(
         todo, added = todos.add(tx.state, draft, tx.now)
         if added:
             tx.commit("todo.added", todo.todo_id, text=brief(text))
+        elif todo.status == "open" and todo.added_by != "owner" and not tx.actor.is_agent:
+            tx.state.todos[todo.todo_id] = todo._replace(added_by="owner", verify_by_agent=False)
+            tx.commit("todo.updated", todo.todo_id, changed=["added_by"])
         return {**tx.result(), "todo_id": todo.todo_id, "added": added}
 
 

@@ -177,6 +177,12 @@ def _forbidden_closing(
     turn = next((turn for turn in state.turns.values() if turn.subject == name), None)
     if obstacle := todos.obstacle(state, old, turn.capabilities if turn else ()):
         return f"complete {name} while {obstacle}"
+    # A turn may still be settled, whatever has been set since it began.
+    if not (turn and turn.agent_id == actor.agent_id):
+        if (old.not_before or 0) > now:
+            return f"complete {name} before its time"
+        if actor.agent_id in old.excluded_agents or old.claimed_by not in (None, actor.agent_id):
+            return f"complete {name}, which is for another agent"
     if turn is None and (ahead := order.ahead_of(new)):  # a turn began in order, whatever has come since
         return f"complete {name} before {ahead}, which comes first in the plan"
     leases = [state.leases.get(name), *(lease for lease, _ in state.leases.changed())]
@@ -239,12 +245,16 @@ def _author(state: State, actor: Actor) -> Author:
 def _sign_for_agent(state: State, actor: Actor, now: float) -> None:
     author = _author(state, actor)
     for old, todo in state.todos.changed():
-        if todo is None or todo.status != "open":
+        if todo is None:
             continue
-        if old:
+        if old is None and not _follows_up_a_real_poll(state, todo, now):
+            signed = todo._replace(added_by=author, verify_by_agent=bool(todo.verify))
+            if todo.status == "open":
+                state.todos[todo.todo_id] = signed
+            else:  # the owner may reopen it
+                state.todos.archive(todo.todo_id, signed)
+        elif old and todo.status == "open":
             state.todos[todo.todo_id] = _edited_by_agent(old, todo)
-        elif todo.monitor_id is None:  # a follow-up belongs to whoever added its monitor
-            state.todos[todo.todo_id] = todo._replace(added_by=author, verify_by_agent=bool(todo.verify))
     for old_monitor, monitor in state.monitors.changed():
         if monitor and old_monitor is None:
             state.monitors[monitor.monitor_id] = monitor._replace(added_by="agent", added_at=now)
@@ -253,6 +263,12 @@ def _sign_for_agent(state: State, actor: Actor, now: float) -> None:
             changed = {name: new for name, new in goal._asdict().items() if new != getattr(old_goal, name)}
             what = ", ".join(f"{name} to {value}" for name, value in changed.items())
             state.news[f"agent:{','.join(changed)}"] = f"Agent {actor.agent_id} set the goal's {what}."
+
+
+def _follows_up_a_real_poll(state: State, todo: Todo, now: float) -> bool:
+    """Such a todo belongs to whoever added the monitor. An agent's word, given unasked, is its own."""
+    polled = (old for old, _ in state.monitors.changed() if old and old.monitor_id == todo.monitor_id)
+    return any(monitor.probe or monitor.due_at <= now for monitor in polled)
 
 
 def _edited_by_agent(old: Todo, new: Todo) -> Todo:
