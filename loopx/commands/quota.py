@@ -72,6 +72,8 @@ def should_run(
                 tx.agent_id, capabilities, name, todo_id, slots, closes_goal=close_when_finished, hosts=host
             )
             known = _known_turn(tx, request)
+            if begins and known is None and ctx.driven_turn:  # its turn is in another goal
+                ctx.require_owner("take another turn than the one that was opened for it")
             request = request._replace(settled=known is not None and known.is_spent)
             situation, decision, displaced = admit(tx.state, request, tx.now)
             if begins and displaced:
@@ -125,8 +127,11 @@ def _finish(tx: Transaction, displaced: list[Turn]) -> None:
 
 def _record(tx: Transaction, request: Request, verdict: Verdict, ttl: str, *, codex_app: bool) -> None:
     state, name = tx.state, None
-    if not note_decision(state, tx.agent_id, verdict, tx.now):
+    has_new_hosts = bool(request.hosts) and list(request.hosts) != list(state.totals.hosts)
+    if not (note_decision(state, tx.agent_id, verdict, tx.now) or has_new_hosts):
         return
+    if has_new_hosts:  # theirs is the wait that the owner must hear of
+        state.totals = state.totals._replace(hosts=request.hosts)
     if verdict.should_run:
         turn = turns.begin(state, request, verdict, values.duration(ttl), tx.now)
         root = tx.ctx.work_root(state.goal)
