@@ -104,6 +104,7 @@ def _known_turn(tx: Transaction, request: Request) -> Turn | None:
                 f"turn {name} is {known.agent_id}'s turn on {known.subject}",
                 "Use a new --turn-instance-id for a new turn.",
             )
+        tx.require_begun_here(known)
     if 0 < (allowed := quota.allowed_slots(state.goal)) < request.slots and not known:
         message = f"{request.slots} slots can never fit a window of {allowed}"
         raise LoopxError(
@@ -138,7 +139,7 @@ def _record(tx: Transaction, request: Request, verdict: Verdict, ttl: str, *, co
         # Most turns begin at the project root; leaving that out lets the project move.
         worktree = "" if root == tx.ctx.holding_project else values.unicode(root)
         turn = turn._replace(worktree=worktree, codex_app=codex_app, ttl="" if ttl == DEFAULT_TTL else ttl)
-        name = turns.store(state, turn).turn_instance_id
+        name = turns.store(state, turn._replace(machine=tx.machine)).turn_instance_id
     decision = {"policy": POLICY_VERSION, "request": list(request), "verdict": verdict.summary()}
     event = "turn.begun" if name else "turn.refused"
     tx.commit(event, verdict.subject, actor=tx.agent_id, turn_instance_id=name, decision=decision)

@@ -93,6 +93,7 @@ def _named_turn(tx: Transaction, name: str | None) -> Turn:
     if tx.known_agent not in (None, turn.agent_id):
         message = f"turn {name} belongs to {turn.agent_id}, not {tx.agent_id}"
         raise LoopxError("identity_mismatch", message, "Report your own turn.")
+    tx.require_begun_here(turn)
     return turn
 
 

@@ -74,6 +74,25 @@ class Transaction:
         """Whether the caller is known to be this turn's agent, and not just anyone with the default id."""
         return turn.agent_id == self.agent_id and bool(self.known_agent or self.actor.is_agent)
 
+    @property
+    def machine(self) -> str:
+        """What tells this caller from others that share its database and have no agent id either."""
+        if not self.ctx.store_url or self.agent_id != "default":
+            return ""
+        import socket
+
+        return socket.gethostname()
+
+    def require_begun_here(self, turn: Turn) -> None:
+        # A driven agent was handed its turn, and may work in a container with a name of its own.
+        is_foreign = turn.machine not in ("", self.machine) and not self.ctx.driven_turn
+        if is_foreign and not turn.is_written_back:
+            raise LoopxError(
+                "identity_mismatch",
+                f"turn {turn.turn_instance_id} was begun by the agent `default` on {turn.machine}",
+                "Give each machine its own --agent-id, or LOOPX_AGENT_ID.",
+            )
+
     def caller(self, capabilities: Sequence[str] = (), *, codex_app: bool = False) -> Caller:
         ctx = self.ctx
         return Caller(

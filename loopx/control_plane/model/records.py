@@ -182,6 +182,7 @@ class Turn(NamedTuple):
     capabilities: Sequence[str] = ()
     concerns: Sequence[str] = ()  # read it as `missing` or `stuck`
     worktree: str = ""
+    machine: str = ""  # where it began, if its agent id could also be another machine's
     codex_app: bool = False
     closes_goal: bool = False
     host: str = ""  # the agent program that a run gave it to
