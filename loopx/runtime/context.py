@@ -206,11 +206,13 @@ class Context:
             return self.driven.root
         return discovery.in_worktree_of(self.cwd, self.project_root(goal))
 
-    def actor(self, state: State | None = None) -> Actor:
+    def actor(self, state: State | None = None, *, is_writing: bool = False) -> Actor:
         """Who is calling. Without a goal's state, a thread that is bound to any goal here is an agent's."""
         if self.driven:
             return Actor(self.driven.agent_id, is_agent=True, has_shell=self.driven.has_shell)
         bound = threads.bound_agent(state) if state else self._bound_anywhere()
+        if state and is_writing and bound is None:  # or it could change the other goals as their owner
+            bound = self._bound_anywhere(other_than=self.goal_id)
         is_confined = bool(self.driven_turn) or self.via == "mcp"
         return Actor(
             self.named_agent or bound or "default",
@@ -220,14 +222,14 @@ class Context:
             can_relay=not is_confined,
         )
 
-    def _bound_anywhere(self) -> str | None:
+    def _bound_anywhere(self, other_than: str = "") -> str | None:
         if not threads.is_in_a_host():
             return None
         # With no state yet, or a damaged goal, the command itself says what is wrong.
         with suppress(LoopxError):
-            for name in self.store.goal_ids():
-                with suppress(LoopxError), self.for_goal(name).read() as tx:
-                    if agent_id := threads.bound_agent(tx.state):
+            for name in (name for name in self.store.goal_ids() if name != other_than):
+                with suppress(LoopxError), self.store.open(name, write=False) as ledger:
+                    if agent_id := threads.bound_agent(State(ledger)):
                         return agent_id
         return None
 
@@ -261,7 +263,7 @@ class Context:
     @contextmanager
     def _open(self, goal_id: str, *, write: bool) -> Iterator[Transaction]:
         with self.store.open(goal_id, write=write) as ledger:
-            tx = Transaction(self, ledger)
+            tx = Transaction(self, ledger, is_writing=write or self.dry_run)
             try:
                 yield tx
             finally:

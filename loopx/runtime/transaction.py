@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 class Transaction:
     """Changes that are not committed are thrown away."""
 
-    def __init__(self, ctx: "Context", ledger: Ledger) -> None:
+    def __init__(self, ctx: "Context", ledger: Ledger, *, is_writing: bool = False) -> None:
         self.ctx = ctx
         self.ledger = ledger
         self.state = State(ledger)
         self.now = ctx.clock(ledger)
-        self.actor = ctx.actor(self.state)
+        self.actor = ctx.actor(self.state, is_writing=is_writing)
         self.agent_id = self.actor.agent_id
         self.known_agent = ctx.named_agent or threads.bound_agent(self.state)
 
