@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from loopx.control_plane.model.records import Goal, Todo
@@ -55,8 +56,11 @@ class AgentMustRun(Exception):
 
 
 def run(command: str, root: str, timeout: float, environment: Mapping[str, str] | None = None) -> "Check":
+    from loopx.runtime import run_settings
     from loopx.system import process
 
+    with suppress(LoopxError):  # `notify` reports a bad file
+        run_settings.notify_url()  # once read, it is masked if the check prints it
     if not os.path.isdir(root):
         raise LoopxError(
             "worktree_missing",

@@ -13,7 +13,7 @@ from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError, usage
 from loopx.runtime.options import Capabilities, Ttl, Unordered
 from loopx.runtime.signature import OWNERS_OWN, Parameter, options_in
-from loopx.system import settings
+from loopx.system import secrets, settings
 
 PROJECT_FILE = "loopx.toml"
 
@@ -252,6 +252,7 @@ def _from_file(name: str, value: Any) -> Any:
     if name == "notify_url":
         if not isinstance(value, str):
             raise usage("expected text")
+        secrets.remember("NOTIFY_URL", value)
         return value
     return _convert(options_in(RunSettings)[name], value)
 
