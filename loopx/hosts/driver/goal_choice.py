@@ -61,6 +61,7 @@ def with_plan(ctx: Context, path: str, backlog: Backlog) -> Context | None:
         and len(still_open) == 1
         and still_open[0] in unlinked
         and _can_take_a_plan(ctx, still_open[0])
+        and not _is_from_above(ctx, still_open[0], path)
     ):
         fitting = still_open
     return ctx.derive(goal_id=ctx.choose(fitting)) if fitting else None
@@ -100,6 +101,13 @@ def _is_linked(ctx: Context, goal: Goal, path: str) -> bool:
 def _has_imported(ctx: Context, goal: Goal, path: str, backlog: Backlog) -> bool:
     with ctx.for_goal(goal.goal_id).read() as tx:
         return recognising.is_known(tx, backlog, files.name_of(ctx.project_root(goal), path))
+
+
+def _is_from_above(ctx: Context, goal: Goal, path: str) -> bool:
+    """Whether the plan is that of a folder which only happens to lie below the goal's, as below a home."""
+    here, project = projects.here(ctx), goal.root or goal.origin
+    is_below = bool(project) and discovery.is_in_project(here, project)
+    return is_below and not discovery.is_in_project(project, here) and discovery.is_within(path, here)
 
 
 def _can_take_a_plan(ctx: Context, goal: Goal) -> bool:
