@@ -66,20 +66,19 @@ def _names(directory: str) -> list[str]:
 @contextmanager
 def _locked(path: str, goal_id: str) -> Iterator[None]:
     """The kernel's own lock, which goes with a killed holder. Its file is never removed."""
-    from filelock import FileLock, Timeout
+    # Not `FileLock`, which has a timeout of its own but takes 25 times as long, three times in each turn.
+    from filelock import lock_descriptor, unlock_descriptor
 
-    seconds = protocol.lock_wait()
-    try:
-        lock = FileLock(path, seconds, 0o600, poll_interval=LOCK_POLL_SECONDS, preserve_lock_file=True)
-        held = lock.acquire()
-    except Timeout:
-        raise protocol.busy(goal_id) from None
-    except ValueError:  # without the kernel's locks, filelock has only one that deletes its file
-        raise OSError("this system cannot lock files") from None
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from error
-    with held:
-        yield
+    deadline = time.monotonic() + protocol.lock_wait()
+    with disk.typed_errors(path), open(path, "ab", buffering=0, opener=disk.private) as file:
+        while not lock_descriptor(file.fileno(), blocking=False):
+            if time.monotonic() > deadline:
+                raise protocol.busy(goal_id)
+            time.sleep(LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            unlock_descriptor(file.fileno())
 
 
 class FileStore:
