@@ -7,10 +7,7 @@ from loopx.control_plane.model.records import Goal, Todo
 from loopx.control_plane.transitions import goals, todos
 from loopx.errors import LoopxError
 from loopx.hosts.driver.approval import ProjectSettings
-from loopx.hosts.driver.sites.base import Rules
-from loopx.hosts.driver.sites.branch_checks import Recorder
-from loopx.hosts.driver.sites.on_branch import OnBranch, open_workspace
-from loopx.runtime import run_settings
+from loopx.runtime import branches, run_settings
 from loopx.runtime.context import Context
 from loopx.runtime.options import TodoId
 from loopx.runtime.plans.owed_ticks import tick_plan
@@ -41,11 +38,11 @@ def diff(
     """
     with ctx.read() as tx:
         goal, todo = _with_branch(tx.state.goal), tx.state.todos.require(todo_id) if todo_id else None
-    workspace = open_workspace(ctx, goal, goal.branch, {})
+    workspace = branches.as_last_run(ctx, goal)
     if todo is None:
         text = workspace.diff_of_branch()
     elif todo.status == "done":
-        text = workspace.diff_of_commit(todo.commit) if todo.commit else ""
+        text = workspace.diff_of_commit(workspace.require(todo.commit)) if todo.commit else ""
     else:
         text = workspace.diff_of_shelf(todo.todo_id) or ""
     return {"ok": True, "text": text.encode(errors="replace").decode()}
@@ -66,43 +63,49 @@ def revert(
     ctx.require_owner("revert a todo")
     with ctx.read() as tx:
         goal, todo = _with_branch(tx.state.goal), tx.state.todos.require(todo_id)
-    if todo.status != "done" or not todo.commit:
-        hint = f"To have it done again all the same: `loopx todo reopen {todo_id}`."
-        raise LoopxError("nothing_landed", f"{todo_id} has no commit to undo", hint)
-    commit = None if ctx.dry_run else _land_reversal(ctx, goal, todo, reason)
+    _require_revertible(todo)
+    commit, tip = (None, goal.branch) if ctx.dry_run else _land_reversal(ctx, goal, todo, reason)
     with ctx.write() as tx:
         if tx.state.todos.require(todo_id).commit == todo.commit:
             _take_back(tx, todo, reason, cancel=cancel)
             tx.commit("todo.reverted", todo_id, commit=commit, evidence=reason or None)
         changed, status = tx.result(), tx.state.todos.require(todo_id).status
     tick_plan(ctx)
-    return {**changed, "todo_id": todo_id, "status": status, "commit": commit}
+    return {**changed, "todo_id": todo_id, "status": status, "commit": commit, "to_merge": tip}
 
 
-def _land_reversal(ctx: Context, goal: Goal, todo: Todo, reason: str) -> str | None:
-    settings = run_settings.resolve({}, ProjectSettings(ctx).text()).run
-    if goal.remote:
-        settings["remote"] = goal.remote
-    site = OnBranch(ctx, Rules(settings.get("verify_each", True), reviews=False), goal.branch, settings)
-    site.start()
-    is_green = goal.verify and site.rules.verify_each and site.check_goal(goal)["passed"]
-    checks = [Recorder(goal.check_timeout).binding(goal.verify or "", repeat_alone=True)] if is_green else []
+def _require_revertible(todo: Todo) -> None:
+    name = todo.todo_id
+    if todo.status != "done":
+        hint = f"`loopx diff {name}` shows its unfinished edits, which are not on the branch."
+        raise LoopxError("nothing_landed", f"{name} is {todo.status}, so it has no commit to undo", hint)
+    if not todo.commit:
+        hint = f"To have it done again all the same: `loopx todo reopen {name}`."
+        raise LoopxError("nothing_landed", f"{name} landed no commit", hint)
+    if todo.catches_up:
+        message = f"{name} merged your own commits in, and undoing it would undo them in the next merge"
+        raise LoopxError("conflict", message, "Add a todo that says what to mend.")
+
+
+def _land_reversal(ctx: Context, goal: Goal, todo: Todo, reason: str) -> tuple[str | None, str]:
+    """The commit, and the ref that has it: the branch does not move while the owner has it checked out."""
+    verifies_each = run_settings.resolve({}, ProjectSettings(ctx).text()).run.get("verify_each", True)
+    checks = branches.kept_green(goal) if verifies_each else []
     title = values.first_line(todo.text, 200)
     message = "\n\n".join(filter(None, [f'Revert "{title}"', reason, f"This reverts commit {todo.commit}."]))
-    effect_id = f"{goal.goal_id}:revert:{todo.todo_id}:{(todo.commit or '')[:12]}"
-    try:
+    with branches.borrowed(ctx, goal) as workspace:
+        commit = workspace.require(todo.commit or "")
+        workspace.start()
         while True:
             try:
-                return site.workspace.revert(todo.commit or "", message, effect_id, checks).commit()
+                landing = workspace.revert(commit, message, branches.reversal_id(goal, todo), checks)
+                return landing.commit(), workspace.waiting_ref() or goal.branch
             except TipMoved:
                 continue
-    except Refusal as refusal:
-        hint = (
-            f"Later work rests on it. Revert that first, or `loopx todo reopen {todo.todo_id} --reason WHY`."
-        )
-        raise LoopxError(refusal.code, f"{todo.todo_id} cannot be undone: {refusal.message}", hint) from None
-    finally:
-        site.leave(is_for_good=goal.status == "closed")
+            except Refusal as refusal:
+                name = todo.todo_id
+                hint = f"Revert the work that rests on it first, or `loopx todo reopen {name} --reason WHY`."
+                raise LoopxError(refusal.code, f"{name} cannot be undone: {refusal.message}", hint) from None
 
 
 def _take_back(tx: Transaction, todo: Todo, reason: str, *, cancel: bool) -> None:

@@ -52,7 +52,7 @@ def close_goal(ctx: Context, closing: Closing) -> "Check | None":
 
 def _run_checks(ctx: Context, goal: Goal, root: str) -> "Check | None":
     if ctx.finisher is None:
-        return checks.run(goal.verify, root, goal.check_timeout) if goal.verify else None
+        return checks.run_on_work(ctx, goal, goal.verify, root) if goal.verify else None
     ctx.finisher.catch_up()
     check = ctx.finisher.check_goal(goal) if goal.verify else None
     if check is None or check["passed"]:

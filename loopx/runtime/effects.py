@@ -57,7 +57,7 @@ class Effects:
         try:
             if todo and (prover is None or (todo.verify_by_agent and not prover.has_landed())):
                 self.check = checks.require(self.ctx, todo, root, actor=self.turn.agent_id)
-            if prover and (todo or prover.changed_paths()):
+            if prover and (todo or prover.changed_paths() or prover.has_landed()):
                 self._prove(prover, report, todo)
         except checks.CheckFailed as failure:
             self.check = failure.check
@@ -101,6 +101,8 @@ class Effects:
             if proof and not turn.left_open:
                 tx.require_allowed()
                 turn = turns.note_landing(state, turn, proof.land())
+                if proof.landed_by:
+                    turns.store(state, state.turns.require(proof.landed_by)._replace(commit=turn.commit))
             detail = {"outcome": report.outcome, "evidence": report.evidence, "check": self.check}
             self._commit(tx, "turn.reported", **detail, commit=turn.commit)
 

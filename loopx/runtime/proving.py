@@ -21,6 +21,10 @@ class Proof(Protocol):
     def check(self) -> "Check | None":
         """The result of the todo's own."""
 
+    @property
+    def landed_by(self) -> str | None:
+        """The earlier turn whose commit this is, if the journal never heard of it."""
+
     def land(self) -> Landed:
         """At most once for a turn. Refused with `TIP_MOVED` if it must be proved again."""
 
@@ -36,10 +40,13 @@ class Prover(Protocol):
     def check(self, commands: Sequence[str]) -> "list[Check]":
         """Judge the work as it is now, and land nothing."""
 
+    def is_red_anyway(self) -> bool:
+        """Whether the goal's check fails without this work too."""
+
     def changed_paths(self) -> list[str]: ...
 
     def has_landed(self) -> bool:
-        """Whether this turn's commit is on the branch, as after a crash before the journal had it."""
+        """Whether the work's commit is on the branch, as after a crash before the journal had it."""
 
 
 class Finisher(Protocol):

@@ -9,7 +9,8 @@ from loopx.errors import LoopxError
 from loopx.system import disk, git
 from loopx.workspace import linked_tree
 from loopx.workspace.refs import Ref, Refs
-from loopx.workspace.repository import OR_NO_GIT, Commit, Repository, slug
+from loopx.workspace.remote import Remote
+from loopx.workspace.repository import Commit, Repository, slug
 
 TRAILER = "Loopx-Effect"
 SQUASH_CANDIDATES = 20
@@ -36,17 +37,17 @@ class Branch:
         self.lags = False  # whether the branch itself was then short of the tip
         self._repository = repository
         self._top = repository.top
-        self._remote = remote
+        self._remote = Remote(repository.top, remote, self.refs.branch) if remote else None
         self._is_in_use = False
 
     def start(self) -> bool:
-        """Cut the branch if need be. True if it had been merged or squashed, and starts again from HEAD."""
+        """Cut the branch if need be. True if its work was merged or squashed, so that it starts again."""
         if git.run(self._top, "check-ref-format", "--branch", self.name, accept=(0, 128)).exit_code:
             raise LoopxError("usage", f"{self.name!r} cannot name a branch", "Choose another with --branch.")
         with self.refs.writing():
             self._refresh()
-            head = self._repository.resolve("HEAD")
-            is_absorbed = not self._repository.is_ancestor(head.id, self.tip.id) and self._is_absorbed(head)
+            head, had_work = self._repository.resolve("HEAD"), self.tip.id != self.origin().commit
+            is_absorbed = not self._repository.is_ancestor(head.id, self.tip.id) and self.is_in(head)
             if is_absorbed or not (self.state_folder / "origin").exists():
                 self._remember_origin(head.id)
             if not is_absorbed:
@@ -55,7 +56,18 @@ class Branch:
                 # Only fast-forwards are pushed, so the squashed commits stay on as a second parent.
                 message, signs = "Start again after a squash\n", self._repository.signs
                 head = self._repository.commit(head.tree, [head.id, self.tip.id], message, sign=signs)
-            return self._move(head)
+            return self._move(head) and had_work
+
+    def peek(self) -> Commit | None:
+        """The tip, or None if the branch is gone. Unlike `refresh`, it moves and makes no branch."""
+        theirs = self._remote.fetch() if self._remote else None
+        found = self.refs.read(self.refs.ahead, self.refs.branch)
+        ours = found.get(self.refs.ahead) or found.get(self.refs.branch)
+        if theirs:
+            self.tip = self._repository.resolve(theirs)
+        elif ours:
+            self.tip = ours.commit
+        return self.tip if theirs or ours else None
 
     def refresh(self) -> Commit:
         with self.refs.writing():
@@ -76,10 +88,14 @@ class Branch:
         """The commit that holds the effect, as of the last refresh."""
         return self._recall(f"effects/{slug(effect_id)}")
 
+    def latest_effect(self, goal: str, subject: str) -> str | None:
+        """Of the effects `goal:*:subject:*`, the last to land, as of the last refresh."""
+        return self._recall(f"subjects/{slug(f'{goal}:{subject}')}")
+
     def origin(self) -> Origin:
-        if recorded := self._recall("origin"):
-            return Origin(*json.loads(recorded))
-        raise LoopxError("no_branch", f"no run has started {self.name} here", "Start one with `loopx run`.")
+        """In a clone where no run has started the branch, that is HEAD."""
+        recorded = self._recall("origin")
+        return Origin(*json.loads(recorded)) if recorded else Origin("HEAD", "")
 
     def unmerged(self) -> tuple[str, str] | None:
         """The name and commit of a branch that the tip has yet to merge: its own, or the starting one."""
@@ -137,7 +153,7 @@ class Branch:
     def _move(self, commit: Commit, effect_id: str | None = None) -> bool:
         old = self.tip.id
         if self._remote:
-            refused = self._push(self._remote, commit.id)
+            refused = self._remote.push(commit.id)
             self._refresh()
             if refused and self.tip.id == old:
                 raise refused
@@ -146,7 +162,7 @@ class Branch:
             moved = self.refs.swap(self.refs.ahead, commit.id, old if self.lags else None)
         elif (moved := self.refs.swap(self.refs.branch, commit.id, old)) and effect_id:
             # The usual case: all that a refresh would find out is known.
-            self._record(f"effects/{slug(effect_id)}", commit.id)
+            self._index(effect_id, commit.id)
             self._record("indexed", commit.id)
             self.tip = commit
             return True
@@ -159,11 +175,11 @@ class Branch:
         if indexed != tip.id:
             shape = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x20)"
             span = [tip.id, f"^{indexed}"] if indexed else [tip.id]
-            options = ("--ignore-missing", "--no-show-signature", f"--grep=^{TRAILER}: ", shape)
+            options = ("--reverse", "--ignore-missing", "--no-show-signature", f"--grep=^{TRAILER}: ", shape)
             for row in git.run(self._top, "log", *options, *span, "--").output.splitlines():
                 commit, _, effect_id = row.partition(" ")
                 if effect_id:
-                    self._record(f"effects/{slug(effect_id)}", commit)
+                    self._index(effect_id, commit)
             self._record("indexed", tip.id)
         self.tip = tip
 
@@ -177,7 +193,7 @@ class Branch:
         name = git.run(self._top, "symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).output.strip()
         self._record("origin", json.dumps(Origin(head, "" if name == self.refs.branch else name)))
 
-    def _is_absorbed(self, head: Commit) -> bool:
+    def is_in(self, head: Commit) -> bool:
         """Whether the tip is in HEAD's history, or some commit there has all that the tip would add."""
         if self._repository.is_ancestor(self.tip.id, head.id):
             return True
@@ -192,34 +208,27 @@ class Branch:
         candidates = [head, *map(self._repository.resolve, touching[:SQUASH_CANDIDATES])]
         return any(self._repository.merge(each.id, self.tip.id).leaves(each) for each in candidates)
 
-    def _mirror(self, remote: str, branch: Ref | None, ahead: Ref | None) -> bool:
+    def _mirror(self, remote: Remote, branch: Ref | None, ahead: Ref | None) -> bool:
         """Whether `ahead` is where the remote's branch is. If not, takes a step towards that."""
-        theirs, last_seen = self._ask(remote), self._recall("mirrored")
+        theirs, last_seen = remote.tip(), self._recall("mirrored")
         if theirs is None:
             first = branch.commit.id if branch and not last_seen else self._cut()
             if branch and branch.commit.id == last_seen and not self.refs.is_in_use(branch):
                 self.refs.swap(self.refs.branch, first, last_seen)  # it was deleted there, and so is here
-            if (refused := self._push(remote, first)) and self._ask(remote) is None:
+            if (refused := remote.push(first)) and remote.tip() is None:
                 raise refused
         elif ahead and ahead.commit.id == theirs:
             if theirs != last_seen:
                 self._record("mirrored", theirs)
             return True
-        options = ("--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")
-        git.run(self._top, "fetch", *options, "--", remote, f"+{self.refs.branch}:{self.refs.ahead}")
+        remote.fetch_into(self.refs.ahead)
         return False
 
-    def _ask(self, remote: str) -> str | None:
-        rows = git.run(self._top, "ls-remote", "--", remote, self.refs.branch).output.splitlines()
-        return next((row.split()[0] for row in rows if row.endswith(f"\t{self.refs.branch}")), None)
-
-    def _push(self, remote: str, commit: str) -> LoopxError | None:
-        """The error, if any: the caller must look whether it only means that another machine came first."""
-        try:
-            git.run(self._top, "push", "--no-follow-tags", "--", remote, f"{commit}:{self.refs.branch}")
-        except LoopxError as error:
-            return LoopxError("push_failed", error.message, f"Allow pushes of {self.name}, {OR_NO_GIT}")
-        return None
+    def _index(self, effect_id: str, commit: str) -> None:
+        if len(parts := effect_id.split(":", 3)) == 4:
+            goal, _, subject, _ = parts
+            self._record(f"subjects/{slug(f'{goal}:{subject}')}", effect_id)
+        self._record(f"effects/{slug(effect_id)}", commit)
 
     def _recall(self, name: str) -> str | None:
         path = self.state_folder / name

@@ -2,10 +2,10 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from loopx.system import git
 from loopx.system.process import Finished
@@ -21,7 +21,16 @@ class Check(NamedTuple):
     command: str  # names the check: a tree that has passed it is not checked again
     run: Callable[[str, dict[str, str]], Finished]  # given the project's folder and the whole environment
     repeat_alone: bool = False
-    is_remembered: bool = True
+    binds: Literal["always", "while_green", "never"] = "always"  # when its failure refuses a landing
+
+
+class Verdict(NamedTuple):
+    finished: Finished
+    was_repeated: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.finished.exit_code == 0
 
 
 class CheckFailed(Refusal):
@@ -36,7 +45,8 @@ class CheckFailed(Refusal):
 class Checker:
     def __init__(self, site: Site) -> None:
         self.made: set[str] = set()  # untracked files that checks have left behind
-        self.passed: dict[tuple[str, str], bool] = {}  # by tree and command: whether it took a repeat
+        self.passed: dict[tuple[str, str], Verdict] = {}  # by tree and command
+        self.red: set[tuple[str, str]] = set()  # likewise, the tips that are known to fail
         self._site = site
         self._shared_folder = Path(site.repository.state_folder)
 
@@ -50,23 +60,39 @@ class Checker:
                     yield tree
                     return
 
-    def require(
-        self, commit: Commit, checks: Sequence[Check], worth_repeating: Callable[[], bool] = lambda: True
-    ) -> list[str]:
-        """Raises at the first check that fails. Returns the commands that passed only when repeated."""
+    def judge(
+        self, commit: Commit, check: Check, worth_repeating: Callable[[], bool] = lambda: True
+    ) -> Verdict:
+        if known := self.passed.get((commit.tree, check.command)):
+            return known
         with self.free_tree() as tree:
-            for check in checks:
-                if (commit.tree, check.command) in self.passed:
-                    continue
-                finished = self.run(tree, commit, check)
-                is_repeated = finished.exit_code != 0 and check.repeat_alone and worth_repeating()
-                if is_repeated:
-                    finished = self.run(tree, commit, check, alone=True)
-                if finished.exit_code != 0:
-                    raise CheckFailed(check.command, finished)
-                if check.is_remembered:
-                    self.passed[commit.tree, check.command] = is_repeated
-        return [check.command for check in checks if self.passed.get((commit.tree, check.command))]
+            verdict = Verdict(self.run(tree, commit, check))
+        if not verdict.passed and check.repeat_alone and worth_repeating():
+            with self.free_tree() as tree:
+                verdict = Verdict(self.run(tree, commit, check, alone=True), was_repeated=True)
+        if verdict.passed:
+            self.passed[commit.tree, check.command] = verdict
+        return verdict
+
+    def is_green(self, commit: Commit, check: Check) -> bool:
+        """Like `judge`, but it remembers a failure too."""
+        key = (commit.tree, check.command)
+        if key not in self.red and not self.judge(commit, check).passed:
+            self.red.add(key)
+        return key in self.passed
+
+    def require(self, commit: Commit, check: Check, onto: Commit, counts: Callable[[], bool]) -> Verdict:
+        """Judge a landing. `counts` waits until `onto` is the tip, and is false if it never will be."""
+
+        def binds() -> bool:
+            return self.is_green(onto, check) if check.binds == "while_green" else check.binds == "always"
+
+        verdict = self.judge(commit, check, lambda: counts() and binds())
+        if not verdict.passed:
+            if not counts() or binds():
+                raise CheckFailed(check.command, verdict.finished)
+            self.red.add((commit.tree, check.command))
+        return verdict
 
     def run(self, tree: LinkedTree, commit: Commit, check: Check, *, alone: bool = False) -> Finished:
         tree.reset(commit.id)

@@ -14,7 +14,7 @@ from loopx.system import git, process, secrets
 from loopx.system.process import Finished
 from loopx.workspace import dependencies, import_probe, snapshot
 from loopx.workspace.changes import with_parents
-from loopx.workspace.checks import Check, Checker
+from loopx.workspace.checks import Check, Checker, Verdict
 from loopx.workspace.linked_tree import LinkedTree, Site, read_json, write_json
 
 PROBE_SECONDS = 30
@@ -42,20 +42,25 @@ class Preflight:
         ]
         self._names = sorted({posixpath.basename(path).removesuffix(".py") for path in outermost})
 
-    def run(self, checks: Sequence[Check]) -> None:
+    def run(self, checks: Sequence[Check]) -> dict[str, Finished]:
         if Path(self._repository.subfolder).as_posix() not in self._tracked:
             raise unusable(f"no file of {self._repository.project} is committed, so a worktree would lack it")
         self._tree.reset(self._head.id)
         self._require_own_node_packages()
         if self._names:
             self._run_on_own_code(Check("python", _start_python))
+        results = {}
         for check in checks:
             self._require_relative(check.command)
             finished = self._run_on_own_code(check)
+            if finished.exit_code not in (0, None):
+                finished = self._compare_with_checkout(check, finished)
             if finished.exit_code == 0:
-                self._checker.passed[self._head.tree, check.command] = False
-            elif finished.exit_code is not None:
-                self._compare_with_checkout(check, finished)
+                self._checker.passed[self._head.tree, check.command] = Verdict(finished)
+            else:
+                self._checker.red.add((self._head.tree, check.command))
+            results[check.command] = finished
+        return results
 
     def _in_checkout(self, path: str) -> str | None:
         """The path relative to the checkout, if it is one of the owner's tracked files or folders."""
@@ -104,7 +109,7 @@ class Preflight:
         origins = {origin for report in reports for origin in json.loads(report)}
         return finished, {path for path in map(self._in_checkout, origins) if path}
 
-    def _compare_with_checkout(self, check: Check, finished: Finished) -> None:
+    def _compare_with_checkout(self, check: Check, finished: Finished) -> Finished:
         at_home = check.run(self._repository.project, git.environment())
         if at_home.exit_code != finished.exit_code:  # once more, in case it is flaky or minds the probe
             finished = self._checker.run(self._tree, self._head, check, alone=True)
@@ -114,6 +119,7 @@ class Preflight:
                 f"`{check.command}` exits {at_home.exit_code} in your checkout, but {finished.exit_code} in a"
                 f" worktree, which has no ignored files (uncommitted: {unseen})\n{finished.output[-2000:]}"
             )
+        return finished
 
 
 def _start_python(folder: str, variables: dict[str, str]) -> Finished:

@@ -11,7 +11,7 @@ from loopx.system import secrets
 from loopx.workspace import locks
 from loopx.workspace.branch import TRAILER, Branch
 from loopx.workspace.changes import Change
-from loopx.workspace.checks import Check, Checker
+from loopx.workspace.checks import Check, Checker, Verdict
 from loopx.workspace.repository import Commit, Refusal, Repository, Work
 
 TICK_SECONDS = 0.05
@@ -31,9 +31,8 @@ class Landing:
     message: str
     onto: Commit | None = None  # what it was last built on
     result: Commit | None = None  # what that gave; `onto` itself if it changes nothing, or was refused
-    flaky: list[str] = field(default_factory=list)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by command; none if it had landed before
     changes: list[Change] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
 
     def commit(self) -> str | None:
         """Move the branch, at most once for an effect. Returns the commit, or None if nothing changed.
@@ -105,7 +104,9 @@ class Queue:
             result, message = self._build(landing, work, onto)
             if self._wait(landing).tree != onto.tree:
                 return False
-            landing.flaky = self._checker.require(result, checks, outcome_counts)
+            landing.verdicts = {
+                check.command: self._checker.require(result, check, onto, outcome_counts) for check in checks
+            }
         except Refusal:
             self._offer(landing, onto, onto)
             if outcome_counts():

@@ -1,8 +1,8 @@
 """One branch of a project with its worktrees and merge queue: the way into this package.
 
 workspace = Workspace(project, "loopx/parser", f"{project}/.loopx/worktrees")
-workspace.start()
 workspace.preflight(checks, "A sample message")
+workspace.start()
 with workspace.attempt("worker-1", "T1") as worktree:
     ...  # an agent edits worktree.folder
     with worktree.validate("Parse dates", effect_id, checks) as landing:
@@ -16,11 +16,12 @@ from pathlib import Path
 
 from loopx.errors import LoopxError
 from loopx.system import git
+from loopx.system.process import Finished
 from loopx.workspace import dependencies, edits, locks, snapshot
 from loopx.workspace.branch import Branch
 from loopx.workspace.changes import Change, matches
-from loopx.workspace.checks import Check, Checker
-from loopx.workspace.linked_tree import LinkedTree, Site
+from loopx.workspace.checks import Check, Checker, Verdict
+from loopx.workspace.linked_tree import LinkedTree, Site, read_json, write_json
 from loopx.workspace.preflight import Preflight
 from loopx.workspace.queue import Landing, Queue
 from loopx.workspace.refs import Ref
@@ -29,7 +30,10 @@ from loopx.workspace.worktree import Services, Worktree
 
 
 class Workspace:
-    """Threads share one. Making it changes nothing. Paths and globs are relative to the project."""
+    """Threads share one. Making it changes nothing. Paths and globs are relative to the project.
+
+    Given neither `copy` nor `setup`, it takes both as they were at the last preflight.
+    """
 
     def __init__(
         self,
@@ -38,7 +42,7 @@ class Workspace:
         folder: str,
         *,
         remote: str | None = None,
-        copy: Sequence[str] = (),
+        copy: Sequence[str] | None = None,
         setup: str | None = None,
         leave_out: Sequence[str] = (),
         protect: Sequence[str] = (),
@@ -47,7 +51,9 @@ class Workspace:
         self._branch = Branch(repository, branch, remote)
         trees = Path(os.path.realpath(folder), slug(branch))
         state_folder = self._branch.state_folder / "trees" / slug(repository.subfolder)
-        self._site = Site(repository, trees, state_folder, tuple(copy), setup)
+        if copy is None and setup is None:
+            copy, setup = read_json(state_folder / "recipe") or ((), None)
+        self._site = Site(repository, trees, state_folder, tuple(copy or ()), setup)
         self._checker = Checker(self._site)
         self._queue = Queue(repository, self._branch, self._checker)
         self._services = Services(
@@ -55,13 +61,18 @@ class Workspace:
         )
 
     def start(self) -> bool:
-        """Cut the branch if need be. True if it had been merged or squashed, and starts again from HEAD."""
+        """Cut the branch if need be. True if its work was merged or squashed, so that it starts again."""
         return self._branch.start()
 
-    def preflight(self, checks: Sequence[Check], message: str) -> None:
+    def preflight(self, checks: Sequence[Check], message: str) -> dict[str, Finished]:
         """Refuse now what would fail every landing. A check may be red, if it is so in the checkout too."""
         with self._checker.free_tree() as tree:
-            Preflight(self._site, self._checker, tree).run(checks)
+            results = Preflight(self._site, self._checker, tree).run(checks)
+        self._try_committing(message)
+        write_json(self._site.state_folder / "recipe", [self._site.copy, self._site.setup])
+        return results
+
+    def _try_committing(self, message: str) -> None:
         head = self._repository.resolve("HEAD")
         self._repository.commit(head.tree, [head.id], message, sign=self._repository.signs)
         try:
@@ -93,6 +104,32 @@ class Workspace:
         self._branch.refresh()
         return self._branch.find(effect_id)
 
+    def has_indexed(self, effect_id: str) -> bool:
+        """Like `find`, as of the last look at the branch."""
+        return self._branch.find(effect_id) is not None
+
+    def latest_effect(self, goal: str, subject: str) -> str | None:
+        self._branch.refresh()
+        return self._branch.latest_effect(goal, subject)
+
+    def exists(self) -> bool:
+        return self._branch.peek() is not None
+
+    def was_started(self) -> bool:
+        """By a run in this clone."""
+        return (self._branch.state_folder / "origin").exists()
+
+    def to_merge(self) -> Commit | None:
+        """All the work: the tip, with the starting branch if that merges cleanly. None if HEAD has it all."""
+        tip = self._branch.peek()
+        if tip is None or self._branch.is_in(self._repository.resolve("HEAD")):
+            return None
+        if unmerged := self._branch.unmerged():
+            _, commit = unmerged
+            if not (merge := self._repository.merge(tip.id, commit)).messages:
+                return self._repository.work(merge.tree, tip.id, commit).commit
+        return tip
+
     @contextmanager
     def attempt(self, worker: str, todo: str, *, catch_up: bool = False) -> Iterator[Worktree]:
         """The worker's tree at the tip, with the todo's shelved edits. What does not land is shelved again.
@@ -121,9 +158,13 @@ class Workspace:
                     worktree.shelve()
             locks.pause()
 
-    def check_tip(self, checks: Sequence[Check]) -> list[str]:
-        """Raises `CheckFailed`, or returns the flaky commands."""
-        return self._checker.require(self._branch.refresh(), checks)
+    def check(self, check: Check, commit: Commit | None = None) -> Verdict:
+        """Judge a commit, by default the tip."""
+        return self._checker.judge(commit or self._branch.refresh(), check)
+
+    def is_green(self, check: Check) -> bool:
+        """Whether the tip passes. A tip that has failed is not tried again."""
+        return self._checker.is_green(self._branch.refresh(), check)
 
     def catch_up(self, effect_id: str, checks: Sequence[Check]) -> Landing | None:
         """Validate one merge that the branch is owed, or None if there is none. A `Refusal` needs a todo."""
@@ -142,6 +183,14 @@ class Workspace:
         work = self._repository.work(self._repository.resolve(f"{commit}^").tree, commit)
         return self._queue.validate(work, message, effect_id, checks)
 
+    def require(self, commit: str) -> str:
+        """A landed commit, which another machine may have made."""
+        self._branch.peek()
+        if git.run(self._repository.top, "cat-file", "-e", commit, accept=(0, 1)).exit_code:
+            message = f"this repository does not have the commit {commit[:12]}"
+            raise LoopxError("no_commit", message, f"Fetch {self._branch.name}, if it is still anywhere.")
+        return commit
+
     def changes(self, commit: str) -> list[Change]:
         entries = edits.differences(self._repository.top, f"{commit}^", commit)
         return edits.as_changes(self._repository, entries)
@@ -155,20 +204,20 @@ class Workspace:
 
     def diff_of_branch(self) -> str:
         """What merging the branch would add to the starting branch. Moves no ref."""
-        refs, origin = self._branch.refs, self._branch.origin()
-        found = refs.read(refs.ahead, refs.branch, origin.branch or refs.branch)
-        if not (tip := found.get(refs.ahead) or found.get(refs.branch)):
+        if (tip := self._branch.peek()) is None:
             return ""
-        start = origin.branch if origin.branch in found else origin.commit
-        fork = git.line(self._repository.top, "merge-base", start, tip.commit.id)
-        return self._repository.diff(fork, tip.commit.id)
+        origin = self._branch.origin()
+        start = origin.branch if origin.branch and self._branch.refs.read(origin.branch) else origin.commit
+        return self._repository.diff(git.line(self._repository.top, "merge-base", start, tip.id), tip.id)
 
-    def clear(self, spare: Collection[str] = ()) -> list[str]:
-        """Remove the idle trees, and the refs that hold nothing unlanded. Returns what is kept for its edits.
+    def has_trees(self) -> bool:
+        return any(self._site.state_folder.glob("*.tree"))
 
-        `spare` names the workers whose agents may have outlived a killed driver.
-        """
-        tip, refs = self._branch.refresh(), self._branch.refs
+    def has_private_tip(self) -> bool:
+        return bool(self._branch.refs.read(self._branch.refs.ahead))
+
+    def remove_trees(self, spare: Collection[str] = ()) -> None:
+        """Those that are idle. `spare` names the workers whose agents may have outlived a killed driver."""
         names = {path.stem for path in self._site.state_folder.glob("*.tree")} - set(map(slug, spare))
         for tree in (LinkedTree(self._site, name) for name in names):
             with tree.lock(wait=False) as is_free:
@@ -177,6 +226,11 @@ class Workspace:
                     tree.remove()
         with suppress(OSError):
             self._site.folder.rmdir()
+
+    def clear(self, spare: Collection[str] = ()) -> list[str]:
+        """Remove the idle trees, and the refs that hold nothing unlanded. Returns what is kept."""
+        tip, refs = self._branch.refresh(), self._branch.refs
+        self.remove_trees(spare)
         kept = []
         with refs.writing():
             found = refs.read(refs.private, refs.branch)

@@ -10,7 +10,7 @@ from loopx.system import git
 from loopx.workspace import edits, snapshot
 from loopx.workspace.branch import Branch
 from loopx.workspace.changes import Change, ChangeStatus, matches
-from loopx.workspace.checks import Check, Checker
+from loopx.workspace.checks import Check, Checker, Verdict
 from loopx.workspace.edits import Edits
 from loopx.workspace.linked_tree import OUR_MOVE, LinkedTree, Site, read_json, write_json
 from loopx.workspace.queue import Landing, Queue
@@ -39,6 +39,7 @@ class Attempt(NamedTuple):
     shelf: str | None  # the shelf that the files already include
     updating_to: str | None = None  # the tree that git is writing; if it is killed, the shelf is the truth
     validated: tuple[str, str, str] | None = None  # an effect, and the `base` and `head` once it has landed
+    restored_as: str | None = None  # the tree that the shelf gave, where that had conflicts
 
 
 def _broken(cause: str) -> LoopxError:
@@ -64,10 +65,9 @@ class Worktree:
         with self._edits() as (found, _):
             return edits.as_changes(self._repository, found.entries)
 
-    def check(self, checks: Sequence[Check]) -> list[str]:
-        """Judge the work as it is now, unmerged, and land nothing. Returns the flaky commands."""
-        self._branch.refresh()
-        return self._services.checker.require(self._landable()[1].commit, checks)
+    def check(self, check: Check) -> Verdict:
+        """Judge the work as it is now, unmerged, and land nothing."""
+        return self._services.checker.judge(self._landable()[1].commit, check)
 
     def validate(self, message: str, effect_id: str, checks: Sequence[Check]) -> Landing:
         """Snapshot, merge, run hooks and checks. On a `Refusal` the tree holds the merge that was refused."""
@@ -80,7 +80,6 @@ class Worktree:
             self._hand_back()
             raise
         landing.changes = edits.as_changes(self._repository, found.entries)
-        landing.left_out = [self._repository.in_project(path) for path in found.left_out]
         if landing.result:  # else the effect had landed already, from an earlier snapshot
             self._save(self._attempt()._replace(validated=(effect_id, work.commit.id, found.head)))
         return landing
@@ -100,7 +99,10 @@ class Worktree:
             _, merging = unmerged
             merge = self._repository.merge(tip.id, merging)
         self._tree.reset(tip.id, merge.tree if merge else None)
-        self._save(Attempt(todo, tip.id, tip.id, merging, shelf.commit.id if shelf else None))
+        attempt = Attempt(todo, tip.id, tip.id, merging, shelf.commit.id if shelf else None)
+        self._save(
+            attempt._replace(restored_as=merge.tree) if shelf and merge and merge.messages else attempt
+        )
         self.environment = self._tree.environment()
         self.restored, self.conflicts = shelf is not None, merge.messages if merge else ""
 
@@ -115,7 +117,7 @@ class Worktree:
                 self._keep_abandoned_commits()
                 if attempt.updating_to and attempt.shelf:
                     self._keep_if_edited(found, attempt.shelf, attempt.updating_to)
-                else:
+                elif found.tree != attempt.restored_as:  # else the next attempt must hear of the conflicts
                     self._put_on_shelf(self._work(found) if found.entries else None)
             for path in found.left_out + found.nested:
                 self._tree.set_aside(path, slug(attempt.todo))
@@ -194,7 +196,7 @@ class Worktree:
                     refs.keep(found.commit.id)
             if found or work:
                 refs.swap(name, new, found.commit.id if found else None)
-        self._save(attempt._replace(shelf=new))
+        self._save(attempt._replace(shelf=new, restored_as=None))
 
     def _keep_if_edited(self, found: Edits, before: str, after: str) -> None:
         """In a half-updated tree, a file that is neither as before nor as after may be the agent's."""

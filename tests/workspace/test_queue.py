@@ -33,7 +33,7 @@ def one_behind_another(workspace, first, second):
 def test_checks_overlap_and_a_passed_tree_is_not_checked_again(repo, workspace):
     ahead, behind, seen = one_behind_another(workspace, ({"1.new": ""}, "true"), ({"2.new": ""}, "true"))
     assert ahead.result() and behind.result() == workspace.tip()
-    workspace.check_tip([shell_check("true", before=seen.append)])
+    assert workspace.check(shell_check("true", before=seen.append)).passed
     assert seen == [["1.new", "2.new"]]
 
 
@@ -97,9 +97,10 @@ def test_a_failed_check_is_repeated_once_with_no_other_running(workspace):
         return Finished(exit_code, "")
 
     with ThreadPoolExecutor() as pool, workspace.attempt("w1", "T1") as worktree:
-        pool.submit(workspace.check_tip, [Check("other", other)])
+        pool.submit(workspace.check, Check("other", other))
         assert running.wait(PATIENCE)
-        assert worktree.validate("Do", "e", [Check("port", needs_the_port, True)]).flaky == ["port"]
+        verdict = worktree.validate("Do", "e", [Check("port", needs_the_port, True)]).verdicts["port"]
+        assert verdict.passed and verdict.was_repeated
 
 
 @pytest.mark.parametrize(("repeat_alone", "expected"), [(False, 1), (True, 2)])
@@ -115,4 +116,4 @@ def test_one_check_does_not_prepare_the_tree_for_the_next(workspace):
         shell_check("echo fixed > a.txt; touch extra"),
         shell_check("grep fixed a.txt || test -f extra"),
     ]
-    refusal("validation_failed", workspace.check_tip, checks)
+    refusal("validation_failed", land, workspace, "T1", {"c.txt": ""}, checks)

@@ -12,6 +12,7 @@ from loopx.control_plane.transitions import leases
 from loopx.control_plane.transitions.turns import Usage
 from loopx.hosts.driver import endings, requests, settlement
 from loopx.hosts.driver.desk import Desk, TurnFolder
+from loopx.hosts.driver.patience import patiently
 from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.sites.base import LANDED, PROVED, Workplace
 from loopx.hosts.driver.slots import WorkerSlot, slots_in
@@ -67,13 +68,16 @@ def recover(shared: Shared, slot: WorkerSlot) -> None:
 
 def _finish(ctx: Context, slot: WorkerSlot, folder: TurnFolder, turn: Turn, place: Workplace) -> Turn:
     name = turn.turn_instance_id
+    if place.has_conflicts:  # some leave no markers, and no agent is here to be told
+        place.gives_up = "its work conflicts with what has landed since"
     result = session.recover(slot.transcript(name))
     carry_out = partial(requests.carry_out, ctx, slot.driven(name, turn.host, place.root, ctx))
     Desk(folder.exchange, carry_out, lambda: None).answer_all()
     effects = Effects(ctx, turn, endings.usage_of(result) if result else Usage())
     with ctx.read() as tx:
         has_reported = effects.reload(tx).is_written_back
-    settlement.require(settlement.settle(effects, [] if has_reported else _reports(place, result)))
+    reports = [] if has_reported else _reports(place, result)
+    patiently(lambda: settlement.require(settlement.settle(effects, reports)), settlement.PASSING)
     return effects.turn
 
 

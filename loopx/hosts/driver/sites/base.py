@@ -32,6 +32,7 @@ class Workplace(Prover, Protocol):
     root: str
     environment: dict[str, str]
     notes: list[str]  # for the brief
+    has_conflicts: bool  # from the start
     gives_up: str | None  # why the agent should be stopped
 
     def is_done_already(self) -> bool:
@@ -53,7 +54,7 @@ class Site:
         raise NotImplementedError
 
     def run_checks(self, commands: Sequence[str]) -> "list[Check]":
-        """On all the work that is done. A check that fails is tried once more."""
+        """On all the work that is done."""
         raise NotImplementedError
 
     def diff(self) -> str:
@@ -68,13 +69,6 @@ class Site:
 
     def check_goal(self, goal: Goal) -> "Check":
         return self.run_checks([goal.verify or ""])[0]
-
-    def check_at_start(self, goal: Goal) -> bool:
-        """Whether the goal's check passes before any work."""
-        check = self.check_goal(goal)
-        if check["exit_code"] is None:
-            raise too_slow(goal)
-        return check["passed"]
 
     def before_closing(self) -> None:
         with self.ctx.read() as tx:
@@ -96,6 +90,8 @@ class Site:
             )
 
     def _ask_for_judgement(self, state: State, now: float) -> str | None:
+        if state.todos:
+            return "work that came meanwhile"
         if self.rules.reviews and reviews.is_owed(state):
             if state.totals.review_rounds >= reviews.MOST_ROUNDS:
                 gates.ask(state, reviews.limit_gate(), now)

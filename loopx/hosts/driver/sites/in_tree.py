@@ -8,7 +8,7 @@ from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import Landed, Todo, Turn
 from loopx.control_plane.model.vocabulary import Flag
 from loopx.hosts.driver.sites import silence
-from loopx.hosts.driver.sites.base import Site, Workplace
+from loopx.hosts.driver.sites.base import Site, Workplace, too_slow
 from loopx.runtime import checks
 from loopx.runtime.context import Context
 from loopx.system import settings
@@ -37,8 +37,11 @@ class InTree(Site):
             if not (goal := tx.state.goal).works_in_tree:
                 tx.state.goal = goal._replace(works_in_tree=True, branch="")
                 tx.commit("goal.in_tree")
-        if goal.verify and self.rules.verify_each and not _is_green(self.ctx) and self.check_at_start(goal):
-            _note_green(self.ctx, goal.verify)
+        if goal.verify and self.rules.verify_each and not _is_green(self.ctx):
+            check = self.check_goal(goal)
+            if check["exit_code"] is None:
+                raise too_slow(goal)
+            _note_green(self.ctx, goal.verify if check["passed"] else "")
         return []
 
     @contextmanager
@@ -53,6 +56,7 @@ class InTree(Site):
 class _Proof(NamedTuple):
     check: "Check | None"
     flags: list[Flag]
+    landed_by: None = None
 
     def land(self) -> Landed:
         return Landed(None, self.flags)
@@ -62,6 +66,7 @@ class _Proof(NamedTuple):
 
 
 class _SharedTree:
+    has_conflicts = False
     gives_up: str | None = None
 
     def __init__(self, site: InTree, turn: Turn) -> None:
@@ -82,6 +87,9 @@ class _SharedTree:
 
     def has_landed(self) -> bool:
         return False
+
+    def is_red_anyway(self) -> bool:
+        return self._site.rules.verify_each and not _is_green(self._ctx)
 
     def changed_paths(self) -> list[str]:
         return []

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import Landed, Todo, Turn
@@ -13,10 +13,10 @@ from loopx.control_plane.transitions import turns
 from loopx.errors import LoopxError
 from loopx.hosts.driver.sites import silence
 from loopx.hosts.driver.sites.base import Rules, was_cut_short
-from loopx.hosts.driver.sites.branch_checks import Recorder
 from loopx.hosts.driver.sites.messages import commit_message
-from loopx.runtime import checks
+from loopx.runtime import branches, checks
 from loopx.runtime.context import Context
+from loopx.system import process
 from loopx.workspace.changes import changed_tests, touches_only_tests
 from loopx.workspace.checks import CheckFailed
 from loopx.workspace.queue import Landing
@@ -33,74 +33,62 @@ OWN_TREE = (
 )
 
 
-class Greenness:
-    """Whether the goal's check passes on the branch's tip. While it does, every landing must keep it so."""
-
-    def __init__(self) -> None:
-        self._passing: str | None = None
-
-    def holds(self, command: str) -> bool:
-        return self._passing == command
-
-    def note(self, command: str, *, passed: bool) -> None:
-        self._passing = command if passed else None
-
-
-class _Proof:
-    def __init__(
-        self, place: "TurnWorktree", landing: Landing, recorder: Recorder, own: str | None, goal: str | None
-    ) -> None:
-        self._place, self._landing, self._commands = place, landing, [*filter(None, [own, goal])]
-        self._goal_result = recorder.result_of(goal) if goal else None
-        self.check = recorder.result_of(own) if own else None
-        self.expects_red = False
-
-    @property
-    def is_red(self) -> bool:
-        return self._goal_result is not None and not self._goal_result["passed"]
+class _Proof(NamedTuple):
+    workspace: Workspace
+    landing: Landing
+    check: "Check | None"
+    landed_by: str | None
+    commands: list[str]
+    is_red: bool
 
     def land(self) -> Landed:
-        place = self._place
-        # Noted first: the next in the queue looks as soon as this one leaves it.
-        if self._goal_result:
-            place.greenness.note(self._goal_result["command"], passed=not self.is_red)
-        commit = self._landing.commit()
-        changes = (
-            place.workspace.changes(commit) if commit and not self._landing.changes else self._landing.changes
-        )
+        commit, landing = self.landing.commit(), self.landing
+        had_landed = landing.result is None
+        changes = self.workspace.changes(commit) if commit and had_landed else landing.changes
         flags: dict[Flag, object] = {
             "no_change": commit is None,
-            "tests_changed": commit and changed_tests(changes, self._commands),
-            "red": self.expects_red and self.is_red,
-            "flaky": self._landing.flaky,
+            "tests_changed": commit and changed_tests(changes, self.commands),
+            "red": self.is_red,
+            "flaky": any(one.passed and one.was_repeated for one in landing.verdicts.values()),
         }
         return Landed(commit, [flag for flag, applies in flags.items() if applies])
 
     def abandon(self) -> None:
-        self._landing.abandon()
+        self.landing.abandon()
 
 
 class TurnWorktree:
     def __init__(
-        self,
-        ctx: Context,
-        workspace: Workspace,
-        worktree: Worktree,
-        turn: Turn,
-        greenness: Greenness,
-        rules: Rules,
+        self, ctx: Context, workspace: Workspace, worktree: Worktree, turn: Turn, rules: Rules
     ) -> None:
-        self.workspace, self.greenness = workspace, greenness
-        self._ctx, self._worktree, self._turn, self._rules = ctx, worktree, turn, rules
+        self._ctx, self._workspace, self._worktree = ctx, workspace, worktree
+        self._turn, self._rules = turn, rules
         self.root, self.environment = worktree.folder, worktree.environment
-        self.notes = _notes(worktree)
+        self.notes, self.has_conflicts = _notes(worktree), bool(worktree.conflicts)
         self.gives_up: str | None = None
-        self._effect_id = turns.identity(ctx.goal_id, turn).effect_id
         self._conflicts = 0
         self._lock = threading.RLock()  # an agent can ask for a check while its report is being proved
 
     def has_landed(self) -> bool:
-        return self.workspace.find(self._effect_id) is not None
+        return self._lander() is not None
+
+    def _lander(self) -> Turn | None:
+        """The turn whose commit for this work is on the branch, and not in the journal.
+
+        It is an earlier one if that was taken back after a crash, perhaps by another machine.
+        """
+        effect_id = self._workspace.latest_effect(self._ctx.goal_id, self._turn.subject)
+        if effect_id is None:
+            return None
+        if effect_id == self._effect_id(self._turn):
+            return self._turn
+        with self._ctx.read() as tx:
+            is_for_todo = self._turn.subject in tx.state.todos and not self._turn.is_repair
+            earlier = tx.state.turns.find(effect_id.split(":", 3)[-1]) if is_for_todo else None
+        return earlier if earlier and earlier.commit is None else None
+
+    def _effect_id(self, turn: Turn) -> str:
+        return turns.identity(self._ctx.goal_id, turn).effect_id
 
     def changed_paths(self) -> list[str]:
         with self._lock, suppress(LoopxError):  # a broken tree must not keep the turn from being settled
@@ -111,7 +99,7 @@ class TurnWorktree:
         with self._ctx.read() as tx:
             is_candidate = self._worktree.restored and was_cut_short(tx.state, self._turn.subject)
         command = silence.owners_check(self._ctx, self._turn) if is_candidate else None
-        if not command or self._worktree.conflicts or self._passes_on_tip(command):
+        if not command or self.has_conflicts or self._passes_on_tip(command):
             return False
         try:
             return self.check([command])[0]["passed"]
@@ -121,7 +109,7 @@ class TurnWorktree:
     def may_be_done(self, *, ended_well: bool) -> bool:
         command = silence.owners_check(self._ctx, self._turn)
         has_changes = bool(command and self.changed_paths())
-        if not command or not (has_changes or ended_well):
+        if not command or not (has_changes or ended_well) or process.interrupted.is_set():
             return False
         passes_without = self._passes_on_tip(command)
         if passes_without and not has_changes:
@@ -129,76 +117,62 @@ class TurnWorktree:
         return has_changes and not passes_without
 
     def _passes_on_tip(self, command: str) -> bool:
-        try:
-            self.workspace.check_tip([self._recorder().binding(command)])
-        except CheckFailed:
-            return False
-        return True
+        return self._workspace.is_green(branches.check_of(command, self._ctx.peek()))
 
-    def _recorder(self) -> Recorder:
-        return Recorder(self._ctx.peek().check_timeout)
+    def is_red_anyway(self) -> bool:
+        return not all(map(self._workspace.is_green, branches.kept_green(self._ctx.peek())))
 
     def check(self, commands: Sequence[str]) -> "list[Check]":
-        recorder = self._recorder()
+        goal = self._ctx.peek()
         with self._lock:
-            for command in commands:
-                try:
-                    self._worktree.check([recorder.binding(command)])
-                except CheckFailed:
-                    pass
-                except Refusal as refusal:
-                    raise checks.Unproved(refusal.code, refusal.message, refusal.hint) from None
-        return [recorder.result_of(command) for command in commands]
+            try:
+                verdicts = {one: self._worktree.check(branches.check_of(one, goal)) for one in commands}
+            except Refusal as refusal:
+                raise checks.Unproved(refusal.code, refusal.message, refusal.hint) from None
+        return [branches.as_result(command, verdict.finished) for command, verdict in verdicts.items()]
 
     def prove(self, report: Report, todo: Todo | None) -> _Proof:
         own = todo.verify if todo and not todo.verify_by_agent else None
         with self._lock:
-            if self.gives_up:
-                raise checks.Unproved(
-                    "conflict", self.gives_up, "End now. Your edits are kept for the next turn."
-                )
-            if (
-                report.expects_red
-                and not self.has_landed()
-                and not touches_only_tests(self._worktree.changes())
-            ):
-                hint = "Leave --expect-red out, or change nothing but tests."
-                raise checks.Unproved(
-                    "validation_failed", "--expect-red is for a change to tests alone", hint
-                )
-            while (proof := self._try(report, own)) is None:
-                pass
-        proof.expects_red = report.expects_red
-        return proof
+            lander = self._lander()
+            if lander is None:
+                self._require_fit(report)
+            landing = self._validate(report, own, self._effect_id(lander or self._turn))
+        shared, verdicts = self._ctx.peek().verify, landing.verdicts
+        return _Proof(
+            self._workspace,
+            landing,
+            branches.as_result(own, verdicts[own].finished) if own and own in verdicts else None,
+            lander.turn_instance_id if lander and lander is not self._turn else None,
+            [command for command in (own, shared) if command],
+            report.expects_red and bool(shared) and not (shared in verdicts and verdicts[shared].passed),
+        )
 
-    def _try(self, report: Report, own: str | None) -> _Proof | None:
-        """None if the goal's check turned out to bind otherwise than was thought."""
+    def _require_fit(self, report: Report) -> None:
+        if self.gives_up:
+            raise checks.Unproved(
+                "conflict", self.gives_up, "End now. Your edits are kept for the next turn."
+            )
+        if report.expects_red and not touches_only_tests(self._worktree.changes()):
+            hint = "Leave --expect-red out, or change nothing but tests."
+            raise checks.Unproved("validation_failed", "--expect-red is for a change to tests alone", hint)
+
+    def _validate(self, report: Report, own: str | None, effect_id: str) -> Landing:
         with self._ctx.read() as tx:
-            goal = tx.state.goal.verify if self._rules.verify_each else None
-            message = commit_message(tx.state, self._turn, report)
-        recorder = self._recorder()
-        is_binding = bool(goal) and self.greenness.holds(goal or "") and not report.expects_red
-        wanted = [recorder.binding(own)] if own and own != goal else []
-        if goal and (is_binding or goal == own):
-            wanted.append(recorder.binding(goal, repeat_alone=True))
-        elif goal:
-            wanted.append(recorder.only_looking([goal]))
+            goal, message = tx.state.goal, commit_message(tx.state, self._turn, report)
+        wanted = [branches.check_of(own, goal)._replace(repeat_alone=own == goal.verify)] if own else []
+        if self._rules.verify_each and own != goal.verify:
+            for check in branches.kept_green(goal):
+                wanted.append(check._replace(binds="never") if report.expects_red else check)
         try:
-            landing = self._worktree.validate(message, self._effect_id, wanted)
+            return self._worktree.validate(message, effect_id, wanted)
         except CheckFailed as failure:
+            result = branches.as_result(failure.command, failure.finished)
             if failure.command == own:
-                raise checks.CheckFailed(recorder.result_of(own)) from None
-            if self.greenness.holds(failure.command) and self._passes_on_tip(failure.command):
-                raise checks.broke_goal_check(recorder.result_of(failure.command)) from None
-            self.greenness.note(failure.command, passed=False)  # it fails without this work too
-            return None
+                raise checks.CheckFailed(result) from None
+            raise checks.broke_goal_check(result) from None
         except Refusal as refusal:
             raise self._handed_back(refusal) from None
-        proof = _Proof(self, landing, recorder, own, goal)
-        if proof.is_red and not report.expects_red and self.greenness.holds(goal or ""):
-            proof.abandon()  # one that landed meanwhile has made it pass
-            return None
-        return proof
 
     def _handed_back(self, refusal: Refusal) -> checks.Unproved:
         if refusal.code == "conflict":

@@ -1,8 +1,9 @@
 """Agents work in worktrees, and what they finish lands on the goal's branch."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from loopx.control_plane.model.records import REVIEW, Goal, Turn
@@ -10,79 +11,63 @@ from loopx.control_plane.model.values import cut_middle, some
 from loopx.control_plane.transitions import todos
 from loopx.errors import LoopxError
 from loopx.hosts.driver.sites.base import Rules, Site, Workplace, too_slow
-from loopx.hosts.driver.sites.branch_checks import Recorder
-from loopx.hosts.driver.sites.landing import Greenness, TurnWorktree
-from loopx.hosts.driver.slots import slots_in
-from loopx.runtime import runs
+from loopx.hosts.driver.sites.landing import TurnWorktree
+from loopx.hosts.driver.slots import WorkerSlot, slots_in
+from loopx.runtime import branches, runs
 from loopx.runtime.closing import NOT_FINISHED
 from loopx.runtime.context import Context
-from loopx.runtime.run_settings import PROJECT_FILE, RunSettings
+from loopx.runtime.run_settings import RunSettings
+from loopx.runtime.views import archived
 from loopx.store import discovery
-from loopx.system import disk
-from loopx.workspace.checks import CheckFailed
+from loopx.workspace import locks
 from loopx.workspace.queue import TipMoved
+from loopx.workspace.remote import Unreachable
 from loopx.workspace.repository import Refusal
-from loopx.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Check
 
 SAMPLE_MESSAGE = "Add the first part of the plan"
-
-
-def open_workspace(ctx: Context, goal: Goal, branch: str, settings: RunSettings) -> Workspace:
-    project = ctx.driven.project if ctx.driven else ctx.work_root(goal)
-    return Workspace(
-        project,
-        branch,
-        _worktrees_folder(ctx, project),
-        remote=settings.get("remote"),
-        copy=settings.get("copy", ()),
-        setup=settings.get("setup"),
-        leave_out=[PROJECT_FILE, *filter(None, [goal.plan])],
-        protect=settings.get("protect", ()),
-    )
-
-
-def _worktrees_folder(ctx: Context, project: str) -> str:
-    """Inside the project, because hosts trust what is there."""
-    own = os.path.join(discovery.in_main_worktree(project), discovery.NAME)
-    return os.path.join(ctx.directory if os.path.isfile(own) else own, "worktrees")
+LOOK_SECONDS = 0.05
+SEEN_BY_JEST = "while this runs, Jest and `node --test` in your checkout also find the tests under .loopx"
 
 
 class OnBranch(Site):
-    def __init__(self, ctx: Context, rules: Rules, branch: str, settings: RunSettings) -> None:
+    def __init__(
+        self, ctx: Context, rules: Rules, branch: str, settings: RunSettings, *, must_nest: bool
+    ) -> None:
         super().__init__(ctx, rules)
-        goal = ctx.peek()
-        self.branch, self.workspace = branch, open_workspace(ctx, goal, branch, settings)
-        self.greenness, self._remote = Greenness(), settings.get("remote") or ""
-        self._folder = _worktrees_folder(ctx, ctx.work_root(goal))
+        self.branch, self._remote = branch, settings.get("remote") or ""
+        goal = ctx.peek()._replace(branch=branch, remote=self._remote)
+        self._project = branches.project_of(ctx, goal)
+        self._folder = branches.trees_folder(ctx, goal, must_nest=must_nest)
+        self._runs_folder = runs.folder(ctx, goal)
+        self.workspace = branches.for_run(ctx, goal, self._folder, settings)
         self._is_started = False
 
-    def start(self) -> list[str]:
+    def _start(self) -> bool:
+        """Whether the branch starts again, its work having been merged."""
         if self._is_started:
-            return []
-        with disk.typed_errors(self._folder):
-            os.makedirs(self._folder, 0o700, exist_ok=True)
-            if not os.path.exists(ignore := os.path.join(self._folder, ".gitignore")):
-                disk.replace(ignore, [b"*\n"])
+            return False
+        branches.make_trees_folder(self._folder)
         has_restarted, self._is_started = self.workspace.start(), True
-        return [f"{self.branch} was merged, so it starts again from HEAD"] if has_restarted else []
+        return has_restarted
 
     def prepare(self) -> list[str]:
-        lines, goal = self.start(), self.ctx.peek()
-        recorder = Recorder(goal.check_timeout)
-        # Without a check of the goal's, a todo's must show that a worktree is fit for work.
-        with self.ctx.read() as tx:
-            own = (todo.verify for todo in sorted(tx.state.todos.values()) if not todo.verify_by_agent)
-            command = goal.verify or next(filter(None, own), None)
-        self.workspace.preflight([recorder.binding(command)] if command else [], SAMPLE_MESSAGE)
-        if goal.verify and recorder.result_of(goal.verify)["exit_code"] is None:
-            raise too_slow(goal)
-        if goal.verify and self.rules.verify_each:
-            self.greenness.note(goal.verify, passed=self.check_at_start(goal))
-            if not self.greenness.holds(goal.verify):
-                lines.append("the goal's check fails now; once it has passed, every landing must keep it so")
+        goal, lines = self.ctx.peek(), [f"work lands on {self.branch}"]
+        try:
+            was_deleted = not self.workspace.exists() and bool(goal.branch)
+        except Unreachable as error:
+            if goal.remote == self._remote:  # it has worked before
+                raise
+            raise LoopxError(
+                "no_remote", error.message, "Correct --remote, or mend the access to it."
+            ) from None
+        self._preflight(goal)
+        if self._start() or was_deleted:
+            lines.append(f"it was {'deleted' if was_deleted else 'merged'}, so it starts again from HEAD")
+        if self.rules.verify_each and not all(map(self.workspace.is_green, branches.kept_green(goal))):
+            lines.append("the goal's check fails now; once it has passed, every landing must keep it so")
         with self.ctx.write() as tx:
             landing = tx.state.goal._replace(branch=self.branch, remote=self._remote, works_in_tree=False)
             if landing != tx.state.goal:
@@ -90,52 +75,81 @@ class OnBranch(Site):
                 tx.commit("goal.branch", text=self.branch)
         if uncommitted := self.workspace.uncommitted():
             lines.append(f"agents will not see what is not committed: {some(uncommitted)}")
-        return [f"work lands on {self.branch}", *lines]
+        if branches.is_node_project(self._project) and discovery.is_within(self._folder, self._project):
+            lines.append(SEEN_BY_JEST)
+        return lines
+
+    def _preflight(self, goal: Goal) -> None:
+        # Without a check of the goal's, a todo's must show that a worktree is fit for work.
+        with self.ctx.read() as tx:
+            own = (todo.verify for todo in sorted(tx.state.todos.values()) if not todo.verify_by_agent)
+            command = goal.verify or next(filter(None, own), None)
+        branches.make_trees_folder(self._folder)
+        had_trees = self.workspace.has_trees()
+        try:
+            checks = [branches.check_of(command, goal)] if command else []
+            results = self.workspace.preflight(checks, SAMPLE_MESSAGE)
+            if goal.verify and results[goal.verify].exit_code is None:
+                raise too_slow(goal)
+        except BaseException:
+            if not had_trees:
+                self.workspace.remove_trees()
+            raise
 
     @contextmanager
     def workplace(self, turn: Turn) -> Iterator[Workplace]:
-        self.start()
+        self._start()
         with self.ctx.read() as tx:
             todo = tx.state.todos.get(turn.subject)
+        while not turn.is_written_back and any(
+            self._lingers(slot, turn) for slot in slots_in(self._runs_folder)
+        ):
+            locks.stop_if_interrupted()
+            time.sleep(LOOK_SECONDS)
         # What a reviewer edits is kept like any edit, but no later review should see it.
         shelf = turn.turn_instance_id if turn.subject == REVIEW else turn.subject
         with self.workspace.attempt(
             turn.agent_id, shelf, catch_up=bool(todo and todo.catches_up)
         ) as worktree:
-            yield TurnWorktree(self.ctx, self.workspace, worktree, turn, self.greenness, self.rules)
+            yield TurnWorktree(self.ctx, self.workspace, worktree, turn, self.rules)
 
-    def check_goal(self, goal: Goal) -> "Check":
-        self.start()
-        recorder, command = Recorder(goal.check_timeout), goal.verify or ""
-        with suppress(CheckFailed):
-            self.workspace.check_tip([recorder.binding(command, repeat_alone=True)])
-        return recorder.result_of(command)
+    def _lingers(self, slot: WorkerSlot, turn: Turn) -> bool:
+        """Whether an earlier agent on the same work may still edit. An orphan holds no lock on its tree."""
+        if slot.agent_id == turn.agent_id or (name := slot.noted()) is None:
+            return False
+        with self.ctx.read() as tx:
+            earlier = tx.state.turns.find(name)
+        if earlier is None or earlier.subject != turn.subject or not earlier.is_written_back:
+            return False
+        with slot.take() as descriptor:
+            return descriptor is None
 
     def run_checks(self, commands: Sequence[str]) -> "list[Check]":
-        recorder = Recorder(self.ctx.peek().check_timeout)
-        if commands:
-            self.workspace.check_tip([recorder.only_looking(commands, tries=2)])
-        return [recorder.results[command] for command in commands]
+        self._start()
+        goal = self.ctx.peek()
+        verdicts = {command: self.workspace.check(branches.repeated(command, goal)) for command in commands}
+        return [branches.as_result(command, verdict.finished) for command, verdict in verdicts.items()]
 
     def diff(self) -> str:
         return self.workspace.diff_of_branch()
 
     def catch_up(self) -> None:
-        self.start()
+        self._start()
         goal = self.ctx.peek()
-        checks = [Recorder(goal.check_timeout).binding(goal.verify, repeat_alone=True)] if goal.verify else []
         while True:
             tip = self.workspace.tip()
+            # Ancestry tells whether a merge is still owed, so no two of them need the same id.
+            effect_id = f"{goal.goal_id}:merge:{os.urandom(6).hex()}"
             try:
-                landing = self.workspace.catch_up(f"{goal.goal_id}:merge:{tip[:12]}", checks)
-                if landing is None:
-                    return
+                if (landing := self.workspace.catch_up(effect_id, branches.kept_green(goal))) is None:
+                    break
                 landing.commit()
             except TipMoved:
                 continue
             except Refusal as refusal:
                 self._add_merge_todo(f"merge-{tip[:7]}", refusal)
-                return
+                break
+        self._reopen_reverted()
 
     def _add_merge_todo(self, todo_id: str, refusal: Refusal) -> None:
         text = (
@@ -153,16 +167,28 @@ class OnBranch(Site):
             NOT_FINISHED, f"the starting branch must be merged in: {todo_id}", "The run goes on."
         )
 
+    def _reopen_reverted(self) -> None:
+        """A `revert` that was killed between git and the journal has left its todo done."""
+        with self.ctx.write() as tx:
+            for todo in [todo for todo in archived(tx, "todo") if todo.status == "done"]:
+                if self.workspace.has_indexed(branches.reversal_id(tx.state.goal, todo)):
+                    todos.reopen(tx.state, todo, tx.now, "Its change was reverted.")
+                    tx.commit("todo.reverted", todo.todo_id)
+
     def leave(self, *, is_for_good: bool) -> list[str]:
-        if not self._is_started:
+        has_leftovers = is_for_good and (self.workspace.has_trees() or self.workspace.has_private_tip())
+        if not (self._is_started or has_leftovers):
             return []
         lines = []
-        if ahead := self.workspace.waiting_ref():
-            lines.append(
-                f"{self.branch} is checked out, so it was not moved. Take the rest with `git merge {ahead}`"
-            )
-        if is_for_good:
-            orphans = [slot.agent_id for slot in slots_in(runs.folder(self.ctx, self.ctx.peek()))]
-            if kept := self.workspace.clear(spare=orphans):
-                lines.append(f"edits that have not landed are kept in {some(kept)}")
+        try:
+            if ahead := self.workspace.waiting_ref():
+                lines.append(
+                    f"{self.branch} is in use, so it was not moved. For the rest: `git merge {ahead}`"
+                )
+            orphans = [slot.agent_id for slot in slots_in(self._runs_folder)]
+            kept = self.workspace.clear(spare=orphans) if is_for_good else []
+        except Unreachable:
+            return lines  # the next run clears up
+        if edits := [name for name in kept if name != ahead]:
+            lines.append(f"edits that have not landed are kept in {some(edits)}")
         return lines
