@@ -40,6 +40,11 @@ def check(
     result: results.Checked = {"ok": all(one["passed"] for one in ran), "checks": ran}
     if failed := [one for one in ran if not one["passed"]]:
         result["error"] = checks.CheckFailed(failed[0], with_output=False).as_json()
+    goal_fails = own != goal.verify and any(one["command"] == goal.verify for one in failed)
+    if goal_fails and ctx.prover and ctx.prover.is_red_anyway():
+        result["note"] = (
+            "The goal's check fails without your work too, so `done` does not have to pass it yet."
+        )
     if not commands:
         result["note"] = "The owner has set no check for this work."
     return result

@@ -82,6 +82,16 @@ def run(command: str, root: str, timeout: float, environment: Mapping[str, str] 
     }
 
 
+def run_on_work(ctx: Context, goal: Goal, command: str, root: str) -> "Check":
+    """In `root`, unless the goal's branch holds work that the checkout lacks."""
+    if goal.branch:
+        from loopx.runtime import branches
+
+        if result := branches.check_unmerged(ctx, goal, command):
+            return result
+    return run(command, root, goal.check_timeout)
+
+
 def require(ctx: Context, todo: Todo, root: str, *, actor: str | None = None) -> "Check | None":
     """Run a todo's check, if it has one. A failure is recorded, then raised."""
     if not todo.verify or ctx.dry_run:
@@ -98,6 +108,10 @@ def require(ctx: Context, todo: Todo, root: str, *, actor: str | None = None) ->
     if todo.verify_by_agent and ctx.driven:
         if not (check := ctx.driven.checked) or check["command"] != todo.verify:
             raise AgentMustRun(todo.verify, root, goal.check_timeout)
+    elif (
+        actor is None and not caller.is_agent
+    ):  # outside any turn, so nothing says that the work is in `root`
+        check = run_on_work(ctx, goal, todo.verify, root)
     else:
         check = run(todo.verify, root, goal.check_timeout)
     if check["passed"]:

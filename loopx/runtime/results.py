@@ -737,6 +737,7 @@ class RunSummary(MayFail):
 
 class Reverted(TodoMoved):
     commit: str | None
+    to_merge: str
 
 
 class Setting(TypedDict):

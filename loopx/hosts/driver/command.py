@@ -70,7 +70,7 @@ def run(
         _prepare(ctx, settings, project, progress)
         plan = PlanFollower(ctx, shares_tree=not choice.lands(ctx, settings.run))
         progress.say_all(plan.start(plan_path, reading, unordered=settings.run.get("unordered", False)))
-        site = choice.site_for(ctx, settings.run)
+        site = choice.site_for(ctx, settings.run, [agent.name for agent in roster.everyone()])
         witness.note(ctx)
         with project.exposed(text):
             return _drive(Driver(Shared(ctx, settings, roster, progress, plan, site), witness))

@@ -64,6 +64,8 @@ class DrivenTurn:
 
     def _work(self, slot_descriptor: int, share_usd: float | None) -> list[Report]:
         """Run the agent. Returns what the driver can report for it, best first."""
+        if patiently(self.place.has_landed):
+            return [LANDED._replace(is_charged=False)]
         try:
             if patiently(self.place.is_done_already):
                 flaky = Report("cancelled", "The check passed, and then failed.", is_charged=False)

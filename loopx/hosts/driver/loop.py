@@ -55,11 +55,12 @@ class Driver:
         self.error: BaseException | None = None
         self.lock = threading.Lock()
         self._lookout = threading.Lock()  # one idle worker watches for them all
+        self._is_prepared = False
 
     def drive(self, workers: list[Context]) -> None:
         self._workers = {worker.named_agent for worker in workers}
         if self._has_work_ahead(workers[0]):
-            self.progress.say_all(self.shared.site.prepare())
+            self._prepare()
         # An orphan that has just ended needs a moment to save its result.
         recovery.tend_slots(self.shared, patience=1)
         with ThreadPoolExecutor(len(workers)) as pool:
@@ -75,6 +76,13 @@ class Driver:
             self._do_last_chores(workers[0])
         is_for_good = not self.shared.once or self.ctx.peek().status == "closed"
         self.progress.say_all(self.shared.site.leave(is_for_good=is_for_good))
+
+    def _prepare(self) -> None:
+        """Before the first turn, which a probe or a new plan item can bring to a run that began with none."""
+        with self.lock:
+            if not self._is_prepared:
+                self.progress.say_all(self.shared.site.prepare())
+                self._is_prepared = True
 
     def _has_work_ahead(self, ctx: Context) -> bool:
         """An idle tick of cron should run no check."""
@@ -197,6 +205,7 @@ class Driver:
         steps = [step for step in turn.next_effect.program.ordered_steps if step.owner == "host"]
         if turn.observation.should_run:
             try:
+                self._prepare()
                 chores.do(ctx, steps, chores_finished, wait=False)
                 self._drive(DrivenTurn(ctx, self.shared, slot, packet), descriptor, share)
             finally:
