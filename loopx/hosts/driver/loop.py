@@ -69,7 +69,7 @@ class Driver:
                 try:
                     working = wait(working, SLICE_SECONDS).not_done
                 except KeyboardInterrupt:
-                    self._fail(LoopxError("interrupted", "the run was interrupted", "Run it again to go on."))
+                    self._fail(_interrupted())
                     process.interrupted.set()
         process.interrupted.clear()
         if self.error is None:
@@ -81,7 +81,12 @@ class Driver:
         """Before the first turn, which a probe or a new plan item can bring to a run that began with none."""
         with self.lock:
             if not self._is_prepared:
-                self.progress.say_all(self.shared.site.prepare())
+                try:
+                    self.progress.say_all(self.shared.site.prepare())
+                except LoopxError as error:
+                    if error.code == "cancelled":  # what an interrupt does to a check
+                        raise _interrupted() from None
+                    raise
                 self._is_prepared = True
 
     def _has_work_ahead(self, ctx: Context) -> bool:
@@ -275,6 +280,10 @@ class Driver:
         with self.ctx.read() as tx:
             other = cooldowns.first_free(tx.state, self.shared.roster.names(), tx.now)
         return bool(other) and (other != failed_host or remedy == "retry")
+
+
+def _interrupted() -> LoopxError:
+    return LoopxError("interrupted", "the run was interrupted", "Run it again to go on.")
 
 
 def _in_words(turn: Turn) -> str:
