@@ -1,12 +1,15 @@
-"""The three real adapters behind one face, and faults to put under them."""
+"""The real adapters behind one face, and faults to put under them."""
 
 from contextlib import contextmanager, suppress
+from itertools import count
 from unittest import mock
 
 from loopx.commands import Context, LoopxError
 from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.transitions.turns import Usage
 from loopx.hosts.driver import settlement
+from loopx.hosts.driver.sites.base import Rules
+from loopx.hosts.driver.sites.on_branch import OnBranch
 from loopx.runtime.effects import Effects
 from tests.control_plane.settlement_oracle import (
     CLOSE,
@@ -17,6 +20,7 @@ from tests.control_plane.settlement_oracle import (
     Trace,
     broken_laws,
 )
+from tests.workspace.repos import BRANCH, git, new_repository, write
 
 
 class Died(BaseException):
@@ -40,6 +44,25 @@ def drive(world, agent_id, outcome, evidence):
     with ctx.read() as tx:
         turn = tx.state.turns.require("t1")
     return settlement.settle(Effects(ctx, turn, Usage()), [Report(outcome, evidence)]).as_json()
+
+
+def land(world, agent_id, turn_id, files):
+    """Settle a turn as done, as the driver does where its agent has written `files` in a worktree."""
+    if not (world.project / ".git").exists():
+        new_repository(world.project, {".gitignore": ".loopx\n"})
+    ctx = context(world, agent_id=agent_id, via="driver")
+    site = OnBranch(ctx, Rules(verify_each=False, reviews=False), BRANCH, {}, must_nest=False)
+    with ctx.read() as tx:
+        turn = tx.state.turns.require(turn_id)
+    with site.workplace(turn) as place:
+        write(place.root, files)
+        effects = Effects(ctx.derive(prover=place, finisher=site), turn, Usage())
+        return settlement.settle(effects, [Report("done", "works")]).as_json()
+
+
+def landed(world):
+    shape = "--format=%(trailers:key=Loopx-Effect,valueonly)"
+    return git(world.project, "log", "--reverse", shape, f"main..{BRANCH}", check=False).split()
 
 
 @contextmanager
@@ -112,6 +135,22 @@ class Driver(Commands):
         return drive(self.world, "alice", "done", "works")
 
 
+class Landing(Commands):
+    """Each attempt brings another edit, so that a second landing would have something to commit."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        world("todo update work --verify", f"test ! -e '{world.project}/broken'")
+        world("goal set --verify", f"test ! -e '{world.project}/unshipped'")
+        self.edits = count()
+
+    def settle(self):
+        return land(self.world, "alice", "t1", {"work.txt": str(next(self.edits))})
+
+    def trace(self):
+        return super().trace()._replace(landed=landed(self.world))
+
+
 class TaskLease(Adapter):
     plan = (VALIDATE, WRITE)
 
@@ -126,4 +165,4 @@ class TaskLease(Adapter):
         self.world("todo update work --claimed-by alice")
 
 
-ADAPTERS = [Commands, Driver, TaskLease]
+ADAPTERS = [Commands, Driver, Landing, TaskLease]

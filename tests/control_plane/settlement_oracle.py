@@ -20,6 +20,7 @@ class Trace(NamedTuple):
     before: list  # the journal
     added: list  # the commits that the attempt made
     result: dict | None  # None if the attempt died
+    landed: list | None = None  # the effect id of each commit on the branch, if the adapter lands
 
 
 def effects(commits):
@@ -55,10 +56,19 @@ def broken_laws(trace):
         "identity": all(effect_id == trace.effect_id for _, effect_id in effects(journal)),
         "order": distinct == plan[1 : len(distinct) + 1],
         "at most once": done == distinct and charges(journal) == (int(SPEND in done),) * 2,
+        "landed": trace.landed is None or _is_landed_rightly(trace, WRITE in done),
         "scheduler outside": not any(commit["event"].startswith("scheduler") for commit in trace.added),
     }
     broken = {law for law, holds in laws.items() if not holds}
     return broken if trace.result is None else broken | _broken_by_result(trace)
+
+
+def _is_landed_rightly(trace, is_written):
+    """Git comes first, so a commit may be there without its writeback, but never the other way round."""
+    if trace.landed:
+        is_refused = trace.result and (trace.result["failure"] or {}).get("step_kind") == VALIDATE
+        return trace.landed == [trace.effect_id] and not is_refused
+    return not is_written
 
 
 def _broken_by_result(trace):

@@ -1,4 +1,4 @@
-"""One oracle judges all three adapters, and mutations show that it can say no."""
+"""One oracle judges all the adapters, and mutations show that it can say no."""
 
 from copy import deepcopy
 
@@ -17,7 +17,17 @@ from loopx.control_plane.transitions.turns import Usage
 from loopx.errors import LoopxError
 from loopx.runtime.settling import carry_out
 from loopx.runtime.transaction import Transaction
-from tests.control_plane.settlement_adapters import ADAPTERS, Commands, Driver, context, fault, journal
+from loopx.workspace import queue
+from loopx.workspace.branch import Branch
+from tests.control_plane.settlement_adapters import (
+    ADAPTERS,
+    Commands,
+    Driver,
+    Landing,
+    context,
+    fault,
+    journal,
+)
 from tests.control_plane.settlement_oracle import (
     CLOSE,
     SPEND,
@@ -137,6 +147,20 @@ def test_the_oracle_catches_a_mutant_that_goes_on_after_a_failure(world, monkeyp
     monkeypatch.setattr(SettlementPlan, "_require_precondition", lambda plan, step: None)
     with fault(world, "quota_spend", "refuses"):
         assert "short circuit" in broken_laws(adapter.trace())
+
+
+def test_the_oracle_catches_a_mutant_that_lands_twice(world, monkeypatch):
+    adapter = Landing(world)
+    monkeypatch.setattr(Branch, "find", lambda branch, effect_id: None)
+    with fault(world, WRITE, "dies before"):
+        adapter.lawful_trace()
+    assert broken_laws(adapter.trace()) == {"landed"}
+
+
+def test_the_oracle_catches_a_mutant_that_lands_nothing(world, monkeypatch):
+    adapter = Landing(world)
+    monkeypatch.setattr(queue.Landing, "commit", lambda landing: None)
+    assert broken_laws(adapter.trace()) == {"landed"}
 
 
 def test_the_oracle_catches_a_doctored_journal(world):

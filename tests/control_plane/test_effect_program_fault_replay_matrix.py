@@ -8,7 +8,15 @@ from unittest import mock
 
 import pytest
 
-from tests.control_plane.settlement_adapters import ADAPTERS, Commands, Driver, TaskLease, fault, journal
+from tests.control_plane.settlement_adapters import (
+    ADAPTERS,
+    Commands,
+    Driver,
+    Landing,
+    TaskLease,
+    fault,
+    journal,
+)
 from tests.control_plane.settlement_oracle import (
     CLOSE,
     SPEND,
@@ -70,7 +78,7 @@ def test_a_death_beside_a_commit(world, adapter_type, prefix, step, how):
     fail_then_finish(adapter_type(world), prefix, step, how)
 
 
-@pytest.mark.parametrize("adapter_type", [Commands, Driver])
+@pytest.mark.parametrize("adapter_type", [Commands, Driver, Landing])
 @pytest.mark.parametrize("prefix", [(), (WRITE,), (WRITE, SPEND)], ids=len)
 def test_a_failed_goal_check_leaves_only_the_closeout_to_do(world, adapter_type, prefix):
     adapter = adapter_type(world)
@@ -82,7 +90,15 @@ def test_a_failed_goal_check_leaves_only_the_closeout_to_do(world, adapter_type,
     finish(adapter)
 
 
-@pytest.mark.parametrize("adapter_type", ADAPTERS)
+def test_a_commit_on_the_branch_is_not_validated_again(world):
+    adapter = Landing(world)
+    with fault(world, WRITE, "dies before"):
+        assert adapter.lawful_trace().landed == [adapter.effect_id]
+    with adapter.refusing(VALIDATE):
+        assert adapter.lawful_trace().result["receipts"][1]["step_kind"] == WRITE
+
+
+@pytest.mark.parametrize("adapter_type", [Commands, Driver, TaskLease])
 def test_validation_is_repeated_until_the_writeback_and_never_after(world, adapter_type):
     adapter = adapter_type(world)
     with fault(world, WRITE, "dies before"):
@@ -103,7 +119,7 @@ def test_one_adapter_resumes_what_another_began(world, first, second, prefix):
     finish(adapter)
 
 
-@pytest.mark.parametrize("adapter_type", ADAPTERS)
+@pytest.mark.parametrize("adapter_type", [Commands, Driver, TaskLease])
 def test_a_write_that_the_disk_refuses_is_taken_back(world, adapter_type):
     adapter = adapter_type(world)
     before = world.journal.read_bytes()

@@ -1,9 +1,11 @@
 """What has passed keeps passing; what deserves a look is flagged; and a review comes before closing."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.hosts.support import posix_only, settings_file
-from tests.landing.project import CHECK, DONE
+from tests.landing.project import BRANCH, CHECK, DONE
 
 pytestmark = posix_only
 BREAK = "echo BROKEN > a.txt"
@@ -134,3 +136,53 @@ def test_a_review_that_gives_no_verdict_closes_nothing(project):
     project.run("--review --max-turns 3")
     assert "no verdict" in project("gate list")["gates"][0]["question"]
     assert project.run("--no-review")["stopped"] == "goal_closed"
+
+
+def test_a_review_in_the_owners_tree(project):
+    project.todo("one", f"touch one.txt; {DONE}")
+    project.script("review", f"test -f one.txt && {DONE}")
+    assert project(project.run_line("--review").replace("--git", "--no-git"))["stopped"] == "goal_closed"
+    assert project.turns() == ["one", "review"]
+    assert "committed none of it" in project.said("review.prompt")
+
+
+@pytest.mark.parametrize(("first", "at_start"), [("a", 1), ("BROKEN", 2)])
+def test_the_goals_check_runs_once_for_each_landing(project, first, at_start):
+    project.commit({"c.txt": first})
+    project("goal set --verify", f"echo >> $OUT/checks; {CHECK}")
+    project.todo("one", f"touch one.txt; {DONE}")
+    project.todo("two", f"rm c.txt; loopx check; {DONE}")
+    project.todo("three", f"touch three.txt; {DONE}", "--verify 'echo >> $OUT/own'")
+    project.script("review", DONE)
+    project.finish("--review")
+    assert (project.said("checks").count("\n"), project.said("own")) == (at_start + 3, "\n")
+
+
+def test_the_check_binds_once_anyone_has_made_it_pass(project):
+    project.commit({"a.txt": "BROKEN\n"})
+    project("goal set --verify", CHECK)
+    project.todo("one", f"touch $OUT/began; await mended; echo BROKEN > b.txt; {DONE} > $OUT/no")
+    run = project.popen(project.run_line("--once"))
+    project.wait_for("began")
+    project.git("switch", BRANCH)
+    project.commit({"a.txt": "fine\n"})
+    (project.out / "mended").touch()
+    project.collect(run)
+    assert project.answer("no")["error"]["code"] == "validation_failed"
+
+
+def test_time_in_checks_counts_against_no_limit(project):
+    project("goal set --verify 'test ! -f one.txt || sleep 7'")
+    project.todo("one", f"touch one.txt; {DONE} > $OUT/reply; touch $OUT/survived")
+    project.finish("--timeout 6s --idle-timeout 6s")
+    assert project.answer("reply")["ok"] and (project.out / "survived").exists()
+
+
+def test_a_turn_that_a_probe_brings_to_an_idle_tick_is_prepared_for(project):
+    project("monitor add Watch --probe 'cat $OUT/seen' --on-change Act --cadence 1m")
+    project.script("todo-1", f"touch acted; {DONE}")
+    for seen in ("old", "new"):
+        (project.out / "seen").write_text(seen)
+        project.run("--once")
+        project.now = datetime.now(UTC) + timedelta(minutes=2)
+    assert project("goal show")["goal"]["branch"] == BRANCH and "acted" in project("diff")["text"]

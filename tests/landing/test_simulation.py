@@ -15,7 +15,7 @@ from tests.hosts.support import posix_only, until
 from tests.landing import simulated_agent
 from tests.landing.project import BRANCH, Project
 from tests.landing.simulated_agent import CHECK, KINDS, kind_of
-from tests.workspace.repos import SOAK, git, script
+from tests.workspace.repos import SOAK, git
 
 pytestmark = [posix_only, pytest.mark.soak]
 FILES = {
@@ -27,9 +27,6 @@ FILES = {
     "draft.txt": "committed\n",
 }
 LIMITS = ("repeat", "stall", "goal-stall", "todo-turn")
-# Git runs it as the branch moves, which is when the journal has yet to hear of the landing.
-AMBUSH = f"""grep -q refs/heads/{BRANCH} && victim=$(cat "$OUT/ambush-$1" 2>/dev/null) || exit 0
-rm "$OUT/ambush-$1" && kill -9 $victim $PPID"""
 
 
 class Simulation(Project):
@@ -104,8 +101,7 @@ def run_until_killed(world, chance, kills):
     driver = world.start(f"--ttl 5s --agent-id {chance.choice('ab')}")
     try:
         if moment:
-            (world.out / "armed").write_text(str(driver.pid))
-            (world.out / "armed").rename(world.out / f"ambush-{moment}")
+            world.ambush(driver, moment)
             driver.wait(300)
             kills[f"both, with the branch's move {moment}"] += 1
             assert driver.returncode == -9, driver.stdout.read()
@@ -127,7 +123,6 @@ def run_until_killed(world, chance, kills):
 @pytest.mark.parametrize("seed", range(10 if SOAK else 1))
 def test_kills_of_the_driver_and_of_git_lose_and_repeat_nothing(tmp_path, seed):
     world, chance, kills = Simulation(tmp_path / "project", seed), random.Random(seed), Counter()
-    script(world.project / ".git/hooks/reference-transaction", AMBUSH)
     while kills.total() < (50 if SOAK else 5):
         world.add_todos(max(0, 8 - world("todo list")["total"]))
         world.commit({f"owner-{kills.total()}.txt": "committed\n"})
@@ -141,7 +136,7 @@ def test_kills_of_the_driver_and_of_git_lose_and_repeat_nothing(tmp_path, seed):
     assert world.collect(world.start(), timeout=600)["stopped"] == "goal_closed"
     world.judge(tmp_path / "oracle")
     world.git("merge", "--ff-only", BRANCH)
-    assert len(world.git("worktree", "list").splitlines()) == 1
+    assert world.worktrees() == []
     assert [*world.project.glob(".git/*.lock"), *world.project.glob(".git/refs/**/*.lock")] == []
     kept = world.git("for-each-ref", "--format=%(refname)", "refs/loopx").split()
     assert all("/kept/" in name for name in kept)  # copies of trees that git had half updated

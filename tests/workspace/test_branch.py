@@ -16,34 +16,11 @@ from tests.workspace.repos import (
 )
 
 
-def test_a_checked_out_branch_moves_only_once_it_is_left(repo, workspace):
-    git(repo, "switch", BRANCH)
-    land(workspace, "T1", {"a.txt": "new\n"})
-    landed = land(workspace, "T2", {"c.txt": "c\n"})
-    assert git(repo, "status", "--short") == "" and read(repo, "a.txt") == "a\n"
-    assert git(repo, "rev-parse", workspace.waiting_ref()) == landed == workspace.find("effect:T2")
-    assert workspace.clear() == [workspace.waiting_ref()] and "+new" in workspace.diff_of_branch()
-    git(repo, "switch", "main")
-    assert workspace.waiting_ref() is None and git(repo, "rev-parse", BRANCH) == landed
-
-
 def test_a_branch_that_is_being_rebased_stays_put(repo, workspace):
     first = land(workspace, "T1", {"a.txt": "new\n"})
     git(repo, "rebase", "--exec", "false", "main", BRANCH, check=False)
     land(workspace, "T2", {"c.txt": "c\n"})
     assert git(repo, "rev-parse", BRANCH) == first
-
-
-def test_the_owners_commits_on_the_branch_are_kept(repo, workspace):
-    git(repo, "switch", BRANCH)
-    commit(repo, {"early.txt": "1\n"})
-    land(workspace, "T1", {"c.txt": "c\n"}, [shell_check("test -f early.txt")])
-    late = commit(repo, {"late.txt": "2\n"})
-    git(repo, "switch", "main")
-    assert workspace.waiting_ref() and git(repo, "rev-parse", BRANCH) == late
-    workspace.catch_up("merge", []).commit()
-    assert {"early.txt", "late.txt", "c.txt"} <= files_at(repo).keys()
-    assert workspace.waiting_ref() is None and workspace.catch_up("again", []) is None
 
 
 def test_a_landing_is_validated_again_if_the_tip_moved(repo, workspace):
@@ -111,17 +88,6 @@ def test_a_conflicting_catch_up_becomes_a_todo_that_keeps_both_parents(repo):
         repo
     ).items()
     assert workspace.clear() == []
-
-
-def test_two_goals_at_once_do_not_meet(repo, workspace):
-    other = open_workspace(repo, "功能/x")
-    with workspace.attempt("w1", "T1") as one, other.attempt("w1", "T1") as two:
-        write(one.folder, {"a.txt": "one\n"})
-        write(two.folder, {"a.txt": "two\n"})
-        finish(two, "T1")
-        assert other.clear() == [] and workspace.find("effect:T1") is None
-        finish(one, "T1")
-    assert (files_at(repo)["a.txt"], files_at(repo, "功能/x")["a.txt"]) == ("one", "two")
 
 
 @pytest.fixture

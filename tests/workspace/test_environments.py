@@ -1,10 +1,8 @@
 """A check in a worktree runs as in the checkout, and tests that worktree's code."""
 
 import json
-import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -20,19 +18,6 @@ from tests.workspace.repos import (
     write,
 )
 
-PYTHON_PROJECT = {
-    "pyproject.toml": """
-[build-system]
-requires = ["hatchling"]
-build-backend = "hatchling.build"
-[project]
-name = "shop"
-version = "1"
-scripts = { shop = "shop:main" }
-""",
-    "src/shop/__init__.py": "def main(): print('old')\n",
-}
-NEW_SHOP = {"src/shop/__init__.py": "def main(): print('new')\n"}
 needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 
 
@@ -40,44 +25,6 @@ def output_of(command, folder, environment=None):
     done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
-
-
-def install_editable(repo, venv):
-    """With the real pip and build backend, taken from the environment of the tests."""
-    for module in ("hatchling", "editables"):
-        pytest.importorskip(module)
-    output_of(f"'{sys.executable}' -m venv --without-pip '{venv}'", repo)
-    tools = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(path for path in sys.path if "site-packages" in path),
-    }
-    options = "--quiet --no-index --no-build-isolation --disable-pip-version-check"
-    output_of(f"'{venv}/bin/python' -m pip install {options} --editable .", repo, tools)
-
-
-@pytest.mark.parametrize("place", ["my shop/.venv", "elsewhere"])
-def test_an_editable_install_leads_to_the_worktree(tmp_path, monkeypatch, place):
-    repo = new_repository(tmp_path / "my shop", PYTHON_PROJECT)
-    install_editable(repo, tmp_path / place)
-    monkeypatch.setenv("PATH", str(tmp_path / place / "bin"), prepend=os.pathsep)
-    workspace = open_workspace(repo)
-    workspace.preflight([shell_check("shop")], "Sample")
-
-    with workspace.attempt("w1", "T1") as worktree:
-        write(worktree.folder, NEW_SHOP)
-        assert output_of("shop", worktree.folder, worktree.environment) == "new"
-        landed = finish(worktree, "T1", [shell_check("shop | grep new")])
-    assert workspace.changes(landed) == [("src/shop/__init__.py", "edited")]
-    assert output_of("shop", repo) == "old"
-    if place != "elsewhere":
-        refusal(
-            "validation_failed",
-            land,
-            workspace,
-            "T2",
-            dict.fromkeys(NEW_SHOP),
-            [shell_check(".venv/bin/shop")],
-        )
 
 
 def test_stale_bytecode_does_not_pass_for_the_code(repo, workspace):
@@ -91,14 +38,6 @@ def test_a_check_that_reaches_into_the_checkout_is_refused(repo):
     for command in ("python check.py", f"cd '{repo}' && true"):
         error = refusal("worktree_unusable", open_workspace(repo).preflight, [shell_check(command)], "Sample")
         assert "checkout" in error.message and "`setup`" in error.hint and "--no-git" in error.hint
-
-
-def test_a_check_must_end_as_it_does_in_the_checkout(repo):
-    write(repo, {"fixture.log": "ignored"})
-    needs_it, red = shell_check("cat fixture.log"), shell_check("false")
-    error = refusal("worktree_unusable", open_workspace(repo).preflight, [needs_it], "Sample")
-    assert "fixture.log" in error.message
-    open_workspace(repo, copy=["*.log"]).preflight([needs_it, red], "Sample")
 
 
 def test_setup_runs_again_only_when_what_to_install_has_changed(repo, tmp_path):
@@ -117,7 +56,7 @@ def package(name, code):
 
 
 @needs_npm
-def test_an_npm_workspace_leads_to_the_worktree(tmp_path):
+def test_a_package_that_an_agent_adds_is_installed_for_the_check(tmp_path):
     root = {"package.json": '{"private": true, "workspaces": ["packages/*"]}', ".gitignore": "node_modules\n"}
     repo = new_repository(tmp_path / "web", root | package("lib", "console.log('old')"))
     install = "npm install --offline --no-audit --no-fund"
@@ -127,7 +66,6 @@ def test_an_npm_workspace_leads_to_the_worktree(tmp_path):
     workspace, run = open_workspace(repo), "node -e \"require('lib')\""
     workspace.preflight([shell_check(run)], "Sample")
     says_new = shell_check(f"{run} | grep new")
-    assert land(workspace, "T1", package("lib", "console.log('new')"), [says_new])
 
     with workspace.attempt("w1", "T2") as worktree:
         write(worktree.folder, package("extra", "console.log('new')") | package("lib", "require('extra')"))

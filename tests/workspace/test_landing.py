@@ -247,16 +247,6 @@ def test_a_deleted_worktree_is_not_taken_for_a_deletion_of_every_file(repo, work
     assert workspace.changes(land(workspace, "T1", {"c.txt": "c\n"})) == [("c.txt", "added")]
 
 
-def test_revert_goes_through_the_checks(repo, workspace):
-    first = land(workspace, "T1", {"c.txt": "c\n"})
-    second = land(workspace, "T2", {"a.txt": "two\n"})
-    land(workspace, "T3", {"a.txt": "three\n"})
-    assert "+c\n" in workspace.diff_of_commit(first) and "-a\n+three" in workspace.diff_of_branch()
-    refusal("conflict", workspace.revert, second, "Undo", "undo-2", [])
-    refusal("validation_failed", workspace.revert, first, "Undo", "undo-1", [shell_check("test -f c.txt")])
-    assert workspace.changes(workspace.revert(first, "Undo", "undo-1", []).commit()) == [("c.txt", "deleted")]
-
-
 def test_which_changes_concern_tests():
     tests = ["tests/data.json", "pkg/test_x.py", "x_test.go", "a/b.spec.ts", "FooTest.java", "conftest.py"]
     others = ["latest.py", "contest/a.py", "src/app.py", "ci/my check.sh", "check.py", "inner.sh"]

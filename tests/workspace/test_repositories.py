@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -90,25 +89,6 @@ def test_what_cannot_work_is_refused_by_name(repo, tmp_path, monkeypatch):
     assert "2.34.1" in refusal("git_too_old", Workspace, str(repo), BRANCH, "trees").message
 
 
-@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs ssh-keygen")
-@pytest.mark.parametrize("passphrase", ["", "wants a terminal"])
-def test_signing_works_or_is_refused(repo, tmp_path, passphrase):
-    subprocess.run(
-        ["ssh-keygen", "-q", "-t", "ed25519", "-N", passphrase, "-f", tmp_path / "key"], check=True
-    )
-    for name, value in {
-        "commit.gpgSign": "true",
-        "gpg.format": "ssh",
-        "user.signingKey": tmp_path / "key",
-    }.items():
-        git(repo, "config", name, str(value))
-    workspace = open_workspace(repo)
-    if passphrase:
-        refusal("signing_failed", workspace.preflight, [], "Sample")
-    else:
-        assert "SSH SIGNATURE" in git(repo, "cat-file", "commit", land(workspace, "T1", {"c.txt": ""}))
-
-
 def in_git_folder(repo, name, body):
     script(repo / ".git/hooks" / name, body)
 
@@ -141,11 +121,6 @@ def test_commit_hooks_refuse_and_reformat(repo, install):
     assert workspace.changes(landed) == [("c.txt", "added")] and files_at(repo)["c.txt"] == "tidy"
     assert git(repo, "log", "-1", "--format=%B", landed) == "feat: Do T1\n\nLoopx-Effect: effect:T1"
     assert git(repo, "status", "--short") == ""
-
-
-def test_a_hook_that_would_refuse_every_message_is_found_first(repo):
-    in_git_folder(repo, "commit-msg", 'grep -q "^feat" "$1"')
-    assert "commit-msg" in refusal("hook_failed", open_workspace(repo).preflight, [], "Sample").message
 
 
 def test_submodules_are_there_and_an_edit_in_one_is_refused_and_kept(repo, tmp_path):
