@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.hosts.support import posix_only
-from tests.landing.project import BRANCH, DONE
+from tests.landing.project import BRANCH, CHECK, DONE
 
 pytestmark = posix_only
 
@@ -87,6 +87,15 @@ def test_an_orphans_report_cannot_land_a_conflict_that_it_never_saw(project):
     project.finish()
     assert project.on_branch("logo") == "\0both"
     assert "binary files: logo" in project.said("one.prompt")
+
+
+def test_restored_edits_that_pass_their_own_check_and_cannot_land_go_to_an_agent(project):
+    project("goal set --verify", CHECK)
+    spoil = "echo BROKEN > one.txt; loopx settle --outcome cancelled"
+    script = f"if [ -f one.txt ]; then echo fine > one.txt; {DONE}; else {spoil}; fi"
+    project.todo("one", script, "--verify 'test -f one.txt'")
+    project.finish("--max-turns 2")
+    assert "those edits cannot land" in project.said("one.prompt")
 
 
 def test_worktrees_that_outlived_their_goal_are_cleared_by_the_next_run(project):

@@ -12,7 +12,7 @@ from loopx.control_plane.model.vocabulary import Flag
 from loopx.control_plane.transitions import turns
 from loopx.errors import LoopxError
 from loopx.hosts.driver.sites import silence
-from loopx.hosts.driver.sites.base import Rules, was_cut_short
+from loopx.hosts.driver.sites.base import PROVED, Rules, was_cut_short
 from loopx.hosts.driver.sites.messages import commit_message
 from loopx.runtime import branches, checks
 from loopx.runtime.context import Context
@@ -101,10 +101,12 @@ class TurnWorktree:
         command = silence.owners_check(self._ctx, self._turn) if is_candidate else None
         if not command or self.has_conflicts or self._passes_on_tip(command):
             return False
-        try:
-            return self.check([command])[0]["passed"]
-        except checks.Unproved:
+        try:  # with all that a landing needs, or the same refusal would end each turn before its agent began
+            self._validate(PROVED, command, self._effect_id(self._turn)).abandon()
+        except checks.Unproved as refusal:
+            self.notes.append(f"As they are, those edits cannot land: {_in_a_line(refusal.message)}")
             return False
+        return True
 
     def may_be_done(self, *, ended_well: bool) -> bool:
         command = silence.owners_check(self._ctx, self._turn)
@@ -182,12 +184,14 @@ class TurnWorktree:
         return checks.Unproved(refusal.code, refusal.message, refusal.hint)
 
 
+def _in_a_line(text: str) -> str:
+    return cut(" ".join(text.split()), 800)
+
+
 def _notes(worktree: Worktree) -> list[str]:
     notes = [OWN_TREE]
     if worktree.restored:
         notes.append("The unfinished edits of an earlier attempt are back in it; `git diff HEAD` shows them.")
     if worktree.conflicts:
-        notes.append(
-            f"It has conflicts to resolve first. Git said: {cut(' '.join(worktree.conflicts.split()), 800)}"
-        )
+        notes.append(f"It has conflicts to resolve first. Git said: {_in_a_line(worktree.conflicts)}")
     return notes
