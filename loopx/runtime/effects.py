@@ -100,9 +100,7 @@ class Effects:
             state.agents[turn.agent_id] = state.agent(turn.agent_id)._replace(seen_at=tx.now)
             if proof and not turn.left_open:
                 tx.require_allowed()
-                turn = turns.note_landing(state, turn, proof.land())
-                if proof.landed_by:
-                    turns.store(state, state.turns.require(proof.landed_by)._replace(commit=turn.commit))
+                turn = _land(state, turn, proof)
             detail = {"outcome": report.outcome, "evidence": report.evidence, "check": self.check}
             self._commit(tx, "turn.reported", **detail, commit=turn.commit)
 
@@ -167,6 +165,16 @@ class Effects:
         if self.ctx.driven:
             return self.ctx.driven.root
         return self.turn.worktree or self.ctx.project_root(tx.state.goal)
+
+
+def _land(state: State, turn: Turn, proof: Proof) -> Turn:
+    landed = proof.land()
+    if proof.landed_by:
+        turns.store(state, state.turns.require(proof.landed_by)._replace(commit=landed.commit))
+    if "tests_changed" in landed.flags and not state.todos.find(turn.subject):  # so nothing has the flag
+        news = f"A turn on {turn.subject} edited or deleted existing tests: `git show {landed.commit}`."
+        state.news[f"tests_changed:{turn.subject}"] = news
+    return turns.note_landing(state, turn, landed)
 
 
 def _delivers(state: State, turn: Turn, report: Report) -> bool:

@@ -13,7 +13,6 @@ from loopx.workspace.remote import Remote
 from loopx.workspace.repository import Commit, Repository, slug
 
 TRAILER = "Loopx-Effect"
-SQUASH_CANDIDATES = 20
 
 
 class Origin(NamedTuple):
@@ -47,7 +46,9 @@ class Branch:
         with self.refs.writing():
             self._refresh()
             head, had_work = self._repository.resolve("HEAD"), self.tip.id != self.origin().commit
-            is_absorbed = not self._repository.is_ancestor(head.id, self.tip.id) and self.is_in(head)
+            is_absorbed = not self._repository.is_ancestor(
+                head.id, self.tip.id
+            ) and self._repository.has_absorbed(head, self.tip)
             if is_absorbed or not (self.state_folder / "origin").exists():
                 self._remember_origin(head.id)
             if not is_absorbed:
@@ -64,10 +65,8 @@ class Branch:
         found = self.refs.read(self.refs.ahead, self.refs.branch)
         ours = found.get(self.refs.ahead) or found.get(self.refs.branch)
         if theirs:
-            self.tip = self._repository.resolve(theirs)
-        elif ours:
-            self.tip = ours.commit
-        return self.tip if theirs or ours else None
+            return self._repository.resolve(theirs)
+        return ours.commit if ours else None
 
     def refresh(self) -> Commit:
         with self.refs.writing():
@@ -97,12 +96,12 @@ class Branch:
         recorded = self._recall("origin")
         return Origin(*json.loads(recorded)) if recorded else Origin("HEAD", "")
 
-    def unmerged(self) -> tuple[str, str] | None:
+    def unmerged(self, tip: Commit) -> tuple[str, str] | None:
         """The name and commit of a branch that the tip has yet to merge: its own, or the starting one."""
         names = [name for name in (self.refs.branch, self.origin().branch) if name]
         found = self.refs.read(*names)
         for name in names:
-            if name in found and not self._repository.is_ancestor(found[name].commit.id, self.tip.id):
+            if name in found and not self._repository.is_ancestor(found[name].commit.id, tip.id):
                 return name.removeprefix("refs/heads/"), found[name].commit.id
         return None
 
@@ -192,21 +191,6 @@ class Branch:
     def _remember_origin(self, head: str) -> None:
         name = git.run(self._top, "symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).output.strip()
         self._record("origin", json.dumps(Origin(head, "" if name == self.refs.branch else name)))
-
-    def is_in(self, head: Commit) -> bool:
-        """Whether the tip is in HEAD's history, or some commit there has all that the tip would add."""
-        if self._repository.is_ancestor(self.tip.id, head.id):
-            return True
-        options = ("-r", "-z", "--name-only", "--merge-base")
-        own = git.run(self._top, "diff-tree", *options, head.id, self.tip.id, accept=(0, 128))
-        if not own.output:
-            return False
-        path = ":(literal)" + git.fields(own.output)[0]  # a squash has touched each of these paths
-        touching = git.line(
-            self._top, "rev-list", "--reverse", head.id, f"^{self.tip.id}", "--", path
-        ).split()
-        candidates = [head, *map(self._repository.resolve, touching[:SQUASH_CANDIDATES])]
-        return any(self._repository.merge(each.id, self.tip.id).leaves(each) for each in candidates)
 
     def _mirror(self, remote: Remote, branch: Ref | None, ahead: Ref | None) -> bool:
         """Whether `ahead` is where the remote's branch is. If not, takes a step towards that."""

@@ -46,7 +46,7 @@ class Checker:
     def __init__(self, site: Site) -> None:
         self.made: set[str] = set()  # untracked files that checks have left behind
         self.passed: dict[tuple[str, str], Verdict] = {}  # by tree and command
-        self.red: set[tuple[str, str]] = set()  # likewise, the tips that are known to fail
+        self.red: dict[tuple[str, str], Verdict] = {}  # likewise, the tips that are known to fail
         self._site = site
         self._shared_folder = Path(site.repository.state_folder)
 
@@ -74,24 +74,30 @@ class Checker:
             self.passed[commit.tree, check.command] = verdict
         return verdict
 
-    def is_green(self, commit: Commit, check: Check) -> bool:
+    def standing(self, commit: Commit, check: Check) -> Verdict:
         """Like `judge`, but it remembers a failure too."""
         key = (commit.tree, check.command)
-        if key not in self.red and not self.judge(commit, check).passed:
-            self.red.add(key)
-        return key in self.passed
+        verdict = self.passed.get(key) or self.red.get(key) or self.judge(commit, check)
+        self.note(commit, check, verdict)
+        return verdict
+
+    def note(self, tip: Commit, check: Check, verdict: Verdict) -> None:
+        known = self.passed if verdict.passed else self.red
+        known[tip.tree, check.command] = verdict
 
     def require(self, commit: Commit, check: Check, onto: Commit, counts: Callable[[], bool]) -> Verdict:
         """Judge a landing. `counts` waits until `onto` is the tip, and is false if it never will be."""
 
         def binds() -> bool:
-            return self.is_green(onto, check) if check.binds == "while_green" else check.binds == "always"
+            if check.binds == "while_green":
+                return self.standing(onto, check).passed
+            return check.binds == "always"
 
         verdict = self.judge(commit, check, lambda: counts() and binds())
         if not verdict.passed:
             if not counts() or binds():
                 raise CheckFailed(check.command, verdict.finished)
-            self.red.add((commit.tree, check.command))
+            self.note(commit, check, verdict)
         return verdict
 
     def run(self, tree: LinkedTree, commit: Commit, check: Check, *, alone: bool = False) -> Finished:

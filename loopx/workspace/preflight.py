@@ -55,10 +55,7 @@ class Preflight:
             finished = self._run_on_own_code(check)
             if finished.exit_code not in (0, None):
                 finished = self._compare_with_checkout(check, finished)
-            if finished.exit_code == 0:
-                self._checker.passed[self._head.tree, check.command] = Verdict(finished)
-            else:
-                self._checker.red.add((self._head.tree, check.command))
+            self._checker.note(self._head, check, Verdict(finished))
             results[check.command] = finished
         return results
 

@@ -12,6 +12,7 @@ from loopx.system import git, secrets
 
 OLDEST_GIT = (2, 38)  # the first with merge-tree --write-tree
 SIGNING_SECONDS = 30
+SQUASH_CANDIDATES = 20
 OR_NO_GIT = "or run with --no-git."
 
 RefusalCode = Literal[
@@ -93,6 +94,19 @@ class Repository:
         if older == newer:
             return True
         return git.run(self.top, "merge-base", "--is-ancestor", older, newer, accept=(0, 1)).exit_code == 0
+
+    def has_absorbed(self, head: Commit, tip: Commit) -> bool:
+        """Whether `tip` is in the history of `head`, or some commit there has all that it would add."""
+        if self.is_ancestor(tip.id, head.id):
+            return True
+        options = ("-r", "-z", "--name-only", "--merge-base")
+        own = git.run(self.top, "diff-tree", *options, head.id, tip.id, accept=(0, 128))
+        if not own.output:
+            return False
+        path = ":(literal)" + git.fields(own.output)[0]  # a squash has touched each of these paths
+        touching = git.line(self.top, "rev-list", "--reverse", head.id, f"^{tip.id}", "--", path).split()
+        candidates = [head, *map(self.resolve, touching[:SQUASH_CANDIDATES])]
+        return any(self.merge(each.id, tip.id).leaves(each) for each in candidates)
 
     @cached_property
     def identity(self) -> dict[str, str]:

@@ -122,9 +122,9 @@ class Workspace:
     def to_merge(self) -> Commit | None:
         """All the work: the tip, with the starting branch if that merges cleanly. None if HEAD has it all."""
         tip = self._branch.peek()
-        if tip is None or self._branch.is_in(self._repository.resolve("HEAD")):
+        if tip is None or self._repository.has_absorbed(self._repository.resolve("HEAD"), tip):
             return None
-        if unmerged := self._branch.unmerged():
+        if unmerged := self._branch.unmerged(tip):
             _, commit = unmerged
             if not (merge := self._repository.merge(tip.id, commit)).messages:
                 return self._repository.work(merge.tree, tip.id, commit).commit
@@ -162,14 +162,14 @@ class Workspace:
         """Judge a commit, by default the tip."""
         return self._checker.judge(commit or self._branch.refresh(), check)
 
-    def is_green(self, check: Check) -> bool:
-        """Whether the tip passes. A tip that has failed is not tried again."""
-        return self._checker.is_green(self._branch.refresh(), check)
+    def standing(self, check: Check) -> Verdict:
+        """How the tip stands. Unlike `check`, it does not try a tip again that has failed."""
+        return self._checker.standing(self._branch.refresh(), check)
 
     def catch_up(self, effect_id: str, checks: Sequence[Check]) -> Landing | None:
         """Validate one merge that the branch is owed, or None if there is none. A `Refusal` needs a todo."""
         tip = self._branch.refresh()
-        if not (unmerged := self._branch.unmerged()):
+        if not (unmerged := self._branch.unmerged(tip)):
             return None
         name, commit = unmerged
         merge = self._repository.merge(tip.id, commit)

@@ -95,7 +95,7 @@ class Worktree:
         merge, merging = None, None
         if shelf:
             merge, merging = self._repository.replay(shelf.as_work(), tip), shelf.as_work().merging
-        elif catch_up and (unmerged := self._branch.unmerged()):
+        elif catch_up and (unmerged := self._branch.unmerged(tip)):
             _, merging = unmerged
             merge = self._repository.merge(tip.id, merging)
         self._tree.reset(tip.id, merge.tree if merge else None)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from loopx.hosts.driver import patience
 from tests.hosts.support import posix_only
 from tests.landing.project import BRANCH, CHECK, DONE, Project
 from tests.workspace.repos import git
@@ -85,6 +86,17 @@ def test_a_remote_that_is_away_is_waited_for(fleet):
     away.rename(remote)
     assert one.collect(run)["outcomes"] == {"done": 1}
     assert one.answer("reply")["ok"] and on_remote(one) == ["Do a"]
+
+
+def test_a_remote_that_outlasts_the_turn_costs_no_edit(fleet, monkeypatch):
+    one, _ = fleet
+    monkeypatch.setattr(patience, "PATIENCE_SECONDS", 0)
+    remote, away = one.project.parent / "remote.git", one.project.parent / "away"
+    one.todo("a", f"echo work >> new.txt; mv {remote} {away}; {DONE}", "--verify 'test -f new.txt'")
+    assert "cannot reach the remote" in one.run(f"--once {as_member(one)}")["error"]["message"]
+    away.rename(remote)
+    one.finish(as_member(one))
+    assert (on_remote(one), one.on_branch("new.txt"), one.turns()) == (["Do a"], "work", ["a"])
 
 
 def test_a_fleet_that_would_not_share_its_code_is_refused(fleet):

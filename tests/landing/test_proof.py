@@ -186,3 +186,12 @@ def test_a_turn_that_a_probe_brings_to_an_idle_tick_is_prepared_for(project):
         project.run("--once")
         project.now = datetime.now(UTC) + timedelta(minutes=2)
     assert project("goal show")["goal"]["branch"] == BRANCH and "acted" in project("diff")["text"]
+
+
+def test_the_owner_hears_of_a_planner_that_weakens_a_test(project, capfd):
+    project.commit({"tests/a.sh": "false\n"})
+    project("goal set --verify 'sh tests/a.sh'")
+    project.todo("one", f"touch one.txt; {DONE}")
+    project.script("plan", f"echo true > tests/a.sh; {DONE}")
+    project.finish()
+    assert f"existing tests: `git show {project.git('rev-parse', BRANCH)}`" in capfd.readouterr().err

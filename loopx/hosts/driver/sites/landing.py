@@ -119,10 +119,11 @@ class TurnWorktree:
         return has_changes and not passes_without
 
     def _passes_on_tip(self, command: str) -> bool:
-        return self._workspace.is_green(branches.check_of(command, self._ctx.peek()))
+        return self._workspace.standing(branches.check_of(command, self._ctx.peek())).passed
 
     def is_red_anyway(self) -> bool:
-        return not all(map(self._workspace.is_green, branches.kept_green(self._ctx.peek())))
+        kept = branches.kept_green(self._ctx.peek())
+        return any(not self._workspace.standing(check).passed for check in kept)
 
     def check(self, commands: Sequence[str]) -> "list[Check]":
         goal = self._ctx.peek()

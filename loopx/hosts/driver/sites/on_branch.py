@@ -66,8 +66,12 @@ class OnBranch(Site):
         self._preflight(goal)
         if self._start() or was_deleted:
             lines.append(f"it was {'deleted' if was_deleted else 'merged'}, so it starts again from HEAD")
-        if self.rules.verify_each and not all(map(self.workspace.is_green, branches.kept_green(goal))):
-            lines.append("the goal's check fails now; once it has passed, every landing must keep it so")
+        if goal.verify and self.rules.verify_each:
+            verdict = self.workspace.standing(branches.repeated(goal.verify, goal))
+            if verdict.finished.exit_code is None:
+                raise too_slow(goal)
+            if not verdict.passed:
+                lines.append("the goal's check fails now; once it has passed, every landing must keep it so")
         with self.ctx.write() as tx:
             landing = tx.state.goal._replace(branch=self.branch, remote=self._remote, works_in_tree=False)
             if landing != tx.state.goal:
@@ -101,9 +105,7 @@ class OnBranch(Site):
         self._start()
         with self.ctx.read() as tx:
             todo = tx.state.todos.get(turn.subject)
-        while not turn.is_written_back and any(
-            self._lingers(slot, turn) for slot in slots_in(self._runs_folder)
-        ):
+        while any(self._lingers(slot, turn) for slot in slots_in(self._runs_folder)):
             locks.stop_if_interrupted()
             time.sleep(LOOK_SECONDS)
         # What a reviewer edits is kept like any edit, but no later review should see it.
@@ -115,7 +117,7 @@ class OnBranch(Site):
 
     def _lingers(self, slot: WorkerSlot, turn: Turn) -> bool:
         """Whether an earlier agent on the same work may still edit. An orphan holds no lock on its tree."""
-        if slot.agent_id == turn.agent_id or (name := slot.noted()) is None:
+        if turn.is_written_back or slot.agent_id == turn.agent_id or (name := slot.noted()) is None:
             return False
         with self.ctx.read() as tx:
             earlier = tx.state.turns.find(name)
