@@ -27,6 +27,13 @@ FILES = {
     "draft.txt": "committed\n",
 }
 LIMITS = ("repeat", "stall", "goal-stall", "todo-turn")
+# loopx itself, except that a todo which has stalled twice does not rest for minutes.
+WITHOUT_RESTS = """
+import runpy
+from loopx.control_plane.transitions import guard
+guard.FIRST_REST = 0
+runpy.run_module("loopx", run_name="__main__")
+"""
 
 
 class Simulation(Project):
@@ -42,8 +49,10 @@ class Simulation(Project):
 
     def start(self, options=""):
         agent = shlex.join([sys.executable, "-S", simulated_agent.__file__])
-        line = f"run --git --workers 4 --protect check.sh {options} --agent-cmd"
-        return self.popen(line, agent, stderr=subprocess.DEVNULL)
+        words = [*f"run --git --workers 4 --protect check.sh {options} --agent-cmd".split(), agent]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        command = [sys.executable, "-c", WITHOUT_RESTS, *words]
+        return subprocess.Popen(command, cwd=self.project, env=self.environment(), **streams)
 
     def judge(self, clone):
         git(self.project, "clone", "--quiet", "--branch", BRANCH, ".", str(clone))
