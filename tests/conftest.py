@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -14,6 +15,7 @@ settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job passes it on as ignored
     config.addinivalue_line("markers", "soak: quick by default, and at full size under scripts/soak")
 
 

@@ -2,6 +2,7 @@
 
 from loopx.cli import app
 from loopx.runtime import catalog
+from tests.workspace.repos import new_repository
 
 HOLD = "task-lease acquire todo-1 --agent-id alice"
 BEFORE = {
@@ -9,7 +10,14 @@ BEFORE = {
     "restore": "export --output backup.jsonl",
     **dict.fromkeys(("task-lease renew", "task-lease release", "task-lease transfer"), HOLD),
 }
-INSTEAD = {"install": "install claude", "run": "run --once --agent-id worker --agent-cmd true"}
+INSTEAD = {
+    "install": "install claude",
+    "run": "run --once --agent-id worker --agent-cmd true",
+    "plan draft": "plan draft More --file NEW.md --agent-cmd 'echo \"- [ ] More\" > NEW.md'",
+}
+ON_A_BRANCH = ("diff", "revert")
+# The others talk to a host on stdin and stdout, or to a chat service.
+SELF_CONTAINED = [name for name in catalog.COMMANDS if name not in ("hook", "mcp", "chat sync")]
 
 
 def fill(world):
@@ -32,4 +40,14 @@ def example(world, name):
     if name in BEFORE:
         world(BEFORE[name])
     line = INSTEAD.get(name) or app.describe(catalog.load(name))[1]
+    if name in ON_A_BRANCH:
+        land_a_todo(world, "h")
+        return f"{line} --goal-id h"
     return line.replace("5f1c09be7a", world.ask()["scheduler_hint"]["reset_token"])
+
+
+def land_a_todo(world, goal_id):
+    new_repository(world.project, {"README": "Hello\n"})
+    world(f"goal create --objective Land --goal-id {goal_id}")
+    world.add("Land it", f"--goal-id {goal_id}")
+    world(f"run --git --goal-id {goal_id} --agent-cmd 'touch it; loopx settle --outcome done'")

@@ -104,8 +104,7 @@ def test_every_result_is_a_typed_dict(name):
     assert all(is_typeddict(member) for member in get_args(hint) or [hint])
 
 
-# These speak a host's protocol on stdin and stdout.
-@pytest.mark.parametrize("name", [name for name in catalog.COMMANDS if name not in ("hook", "mcp")])
+@pytest.mark.parametrize("name", every_command.SELF_CONTAINED)
 def test_every_result_is_as_declared(world, name):
     every_command.fill(world)
     line = every_command.example(world, name)

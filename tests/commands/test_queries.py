@@ -9,7 +9,6 @@ from loopx.commands import Context
 from loopx.control_plane.interpreters.admission import admit
 from loopx.control_plane.interpreters.derived_gates import foreseen_gates
 from loopx.control_plane.model.verdict import Request
-from loopx.runtime import catalog
 from tests import every_command
 
 QUERIES = [
@@ -64,7 +63,7 @@ def test_deciding_and_foreseeing_leave_the_draft_alone(overdue):
         assert (bool(tx.state.changes), list(tx.state.turns)) == (False, ["turn-1"])
 
 
-@pytest.mark.parametrize("name", [name for name in catalog.COMMANDS if name not in ("hook", "mcp")])
+@pytest.mark.parametrize("name", every_command.SELF_CONTAINED)
 def test_a_dry_run_writes_nothing_and_leaves_no_trace_in_memory(world, name):
     every_command.fill(world)
     line = every_command.example(world, name)

@@ -66,7 +66,7 @@ SITUATIONS = {
 }
 NEED_A_TURN = ["turn_settled", "settlement_unfinished", "turn_in_progress"]
 CODES = list(TABLE)
-OPEN_WORK = CODES[CODES.index("inbox_message") : CODES.index("plan_empty")]
+OPEN_WORK = CODES[CODES.index("inbox_message") : CODES.index("review_due")]
 # An agent never has two open turns, and the goal's check is owed only when no work is open.
 NEVER_TOGETHER = [
     ("settlement_unfinished", "turn_in_progress"),

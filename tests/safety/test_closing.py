@@ -23,6 +23,7 @@ def test_a_refused_closeout_names_a_way_to_close(world):
 
 
 def test_a_failing_check_runs_once_for_each_change_and_the_owner_is_told_which(world):
+    world.env["LOOPX_VERIFY_EACH"] = "0"  # so that only closing runs it
     world("goal set --verify", CHECK)
     world.add("Work")
     runs = world.project.parent / "runs"
