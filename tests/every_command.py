@@ -48,6 +48,6 @@ def example(world, name):
 
 def land_a_todo(world, goal_id):
     new_repository(world.project, {"README": "Hello\n"})
-    world(f"goal create --objective Land --goal-id {goal_id}")
+    world(f"goal create Land --goal-id {goal_id}")
     world.add("Land it", f"--goal-id {goal_id}")
     world(f"run --git --goal-id {goal_id} --agent-cmd 'touch it; loopx settle --outcome done'")
