@@ -1,3 +1,3 @@
 """loopx: a control plane for long-running agents. The Python API is `loopx.commands`."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,5 +1,7 @@
 """The manual's examples run, its links lead somewhere, and what is generated is current."""
 
+from datetime import datetime
+import json
 import re
 import shlex
 import shutil
@@ -48,6 +50,12 @@ def test_examples_that_cannot_run_here_at_least_bind(page):
         )
         if words[:1] == ["loopx"] and "--install-completion" not in words:
             assert bind(words[1:]), line
+
+
+def test_the_annotated_packet_is_a_real_one(bare):
+    page, bare.now = ROOT / "docs/packet.md", datetime.fromisoformat("2026-01-05T09:00Z")
+    *_, packet = map(bare, blocks(page, "sh").splitlines())
+    assert json.loads(re.sub(r"(?m)^ *//.*", "", blocks(page, "jsonc"))) == packet
 
 
 def test_links_lead_somewhere():
