@@ -176,6 +176,7 @@ class Turn(NamedTuple):
     reason_code: ReasonCode
     reason: str
     began_at: float
+    number: int = 0  # its place among the goal's turns; release 0.1 stored none
     plan_version: int = 0
     answers_seen: int = 0
     slots: int = 1
@@ -243,6 +244,7 @@ class RecentTurn(NamedTuple):
     outcome: Outcome
     evidence: str
     stalled: bool = False
+    number: int = 0
 
 
 class Lease(NamedTuple):

@@ -38,6 +38,11 @@ def scopes_of(state: State, subject: str) -> Sequence[str]:
     return todo.write_scopes if todo else ()
 
 
+def count_begun(state: State) -> int:
+    """Every turn has been reported or is still open, also in a goal that is older than turn numbers."""
+    return state.totals.reports + sum(not turn.is_written_back for turn in state.turns.values())
+
+
 def begin(state: State, request: Request, verdict: Verdict, ttl: float, now: float) -> Turn:
     """Lease the subject and reserve the slots."""
     name, agent_id, subject = request.turn_instance_id or "", request.agent_id or "", verdict.subject or ""
@@ -54,6 +59,7 @@ def begin(state: State, request: Request, verdict: Verdict, ttl: float, now: flo
         verdict.code,
         verdict.reason,
         now,
+        number=count_begun(state) + 1,
         plan_version=state.totals.plan_version,
         answers_seen=state.totals.answers,
         slots=request.slots,
@@ -112,7 +118,7 @@ def _remember(state: State, turn: Turn, report: Report, now: float) -> None:
         state.guards[turn.subject] = state.guard(turn.subject)._replace(reported=number)
     evidence = cut(report.evidence, 100)
     state.reports[str(number)] = RecentTurn(
-        now, turn.agent_id, turn.subject, report.outcome, evidence, turn.stalled
+        now, turn.agent_id, turn.subject, report.outcome, evidence, turn.stalled, turn.number
     )
     state.reports.pop(str(number - KEPT_REPORTS), None)
 
