@@ -11,6 +11,7 @@ from loopx.control_plane.packet.steps import Caller
 from loopx.control_plane.transitions import cooldowns, quota
 
 REMIND_AFTER = DAY
+IN_WORDS = "--text 'YOUR ANSWER'"
 # News is told once. The others stand until their cause is gone, and are told again daily.
 NoticeKind = Literal["news", "gate", "budget", "wait", "stopped", "paused"]
 
@@ -30,11 +31,13 @@ def standing(state: State, caller: Caller, gates: Iterable[Gate], now: float) ->
     if state.goal.status == "closed":
         return []
     stopped = [Notice(key, "stopped", alert.text, alert.command) for key, alert in state.alerts.items()]
-    asked = [
-        Notice(gate.gate_id, "gate", gate.question, f"{caller.answer_gate(gate).command} --approve")
-        for gate in gates
-    ]
+    asked = [Notice(gate.gate_id, "gate", gate.question, _answer(caller, gate)) for gate in gates]
     return [*stopped, *_limits(state, caller, now), *asked]
+
+
+def _answer(caller: Caller, gate: Gate) -> str:
+    """loopx asks for a yes. What someone else asks may need words."""
+    return f"{caller.answer_gate(gate).command} {IN_WORDS if gate.cause == 'asked' else '--approve'}"
 
 
 def _limits(state: State, caller: Caller, now: float) -> Iterator[Notice]:
