@@ -183,11 +183,14 @@ def show(ctx: Context, todo_id: TodoId) -> "results.TodoShown":
 def list_(
     ctx: Context,
     *,
-    status: Annotated[Literal["open", "done", "cancelled", "all"], "Which todos."] = "open",
+    status: Annotated[
+        Literal["open", "done", "cancelled", "all"] | None,
+        "Which todos. Default: open; with --tree, all once none is open.",
+    ] = None,
     search: Annotated[
         str | None, "Only those whose text or id holds this, in any case.", values.label
     ] = None,
-    tree: Annotated[bool, "Show open todos under the ones that wait for them."] = False,
+    tree: Annotated[bool, "Show todos under the ones that wait for them."] = False,
     limit: Limit = 20,
     offset: Offset = 0,
 ) -> "results.Todos":
@@ -195,18 +198,19 @@ def list_(
 
     Example: loopx todo list --search parser --tree
     """
-    if tree and status != "open":
-        raise usage("--tree shows open todos only")
     with ctx.read() as tx:
         state = tx.state
+        status = status or ("all" if tree and not state.todos else "open")
         counts = {"open": len(state.todos), "done": state.totals.done, "cancelled": state.totals.cancelled}
         total = counts.get(status, sum(counts.values()))
         live = sorted(state.todos.values()) if status in ("open", "all") else []
         closed = (todo for todo in archived(tx, "todo") if status in (todo.status, "all"))
         found: Iterable[Todo] = chain(live, islice(closed, total - len(live)))
-        depths = dict(_tree(live)) if tree else {}
+        depths: dict[str, int] = {}
         if tree:
-            found = [state.todos[name] for name in depths]
+            by_id = {todo.todo_id: todo for todo in sorted(found)}
+            depths = dict(_tree(list(by_id.values())))
+            found = [by_id[name] for name in depths]
         if search:
             found = [todo for todo in found if search.casefold() in f"{todo.todo_id} {todo.text}".casefold()]
             total = len(found)
