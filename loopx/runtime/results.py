@@ -494,6 +494,8 @@ class ChatSynced(Ok):
 class Holder(TypedDict):
     agent_id: str
     subject: str
+    title: str
+    turn: int | None  # its number; a task lease has none
     text: str
     expires_at: str
 
@@ -512,9 +514,11 @@ class CostFacts(TypedDict):
 
 
 class LatestTurn(TypedDict):
+    number: int | None
     at: str
     agent_id: str
     subject: str
+    title: str
     outcome: Outcome
     stalled: bool
     evidence: str
@@ -522,6 +526,7 @@ class LatestTurn(TypedDict):
 
 class SubjectSignal(TypedDict):
     subject: str
+    title: str
     kind: str
     message: str
 
@@ -530,6 +535,7 @@ class GoalStatusView(TypedDict):
     goal_id: str
     objective: str
     status: GoalStatus
+    branch: str | None
     now: str
     state: GoalState
     should_run: bool
@@ -568,6 +574,8 @@ class Event(TypedDict):
     actor: str
     event: str
     subject: str | None
+    title: NotRequired[str]
+    turn: NotRequired[int | None]  # its number
     turn_instance_id: NotRequired[str]
     outcome: NotRequired[str]
     reason_code: NotRequired[ReasonCode]
@@ -587,6 +595,101 @@ class History(Ok):
 class EvidencePage(Ok):
     evidence: list[Event]
     next_before: int | None
+
+
+class TurnRow(TypedDict):
+    number: int
+    turn_instance_id: str
+    began_at: str
+    seconds: float  # until its report, or so far
+    agent_id: str
+    host: str | None
+    subject: str
+    title: str
+    outcome: Outcome | None
+    is_running: bool  # also for the moments in which an agent goes on after its report
+    is_charged: bool
+    stalled: bool
+    voided: bool
+    tokens: int
+    cost_usd: float | None
+    is_estimate: bool
+    commit: str | None
+
+
+class Log(AboutGoal):
+    goal_status: GoalStatus
+    branch: str | None
+    turns: list[TurnRow]
+    total: int
+    next_before: int | None
+
+
+ActionKind = Literal["said", "printed", "ran", "noted", "refused", "error", "check", "landing"]
+
+
+class Action(TypedDict):
+    at: str
+    kind: ActionKind
+    text: str
+    output: str
+    failed: bool
+
+
+class TurnShown(AboutGoal):
+    turn: TurnRow
+    actions: list[Action]
+    transcript: str | None  # the file
+    note: str | None  # why there is no transcript
+    evidence: str
+    left_open: str | None
+    created: list[str]  # the titles of the todos and questions that it left
+
+
+class ReportedTodo(TypedDict):
+    todo_id: str
+    title: str
+    proof: ProofLevel | None
+    check: str | None  # the owner's
+    flags: list[Flag]
+    commit: str | None
+    evidence: str
+    turns: list[int]
+
+
+class BranchView(TypedDict):
+    name: str
+    state: Literal["unmerged", "conflicts", "merged", "missing"]  # as seen from the owner's checkout
+    command: str | None  # that merges it
+
+
+class GoalCheckView(TypedDict):
+    command: str
+    passed: bool | None  # None unless it has run on the finished work
+
+
+class Report(AboutGoal):
+    objective: str
+    status: GoalStatus
+    now: str
+    summary: list[str]
+    needs_owner: list[NoticeView]
+    needs_owner_total: int
+    next_command: str | None
+    branch: BranchView | None
+    check: GoalCheckView | None
+    used: Used
+    cost: CostFacts
+    limits: Limits
+    done: list[ReportedTodo]
+    dropped: list[ReportedTodo]
+    open: list[ReportedTodo]
+    turns: list[TurnRow]
+    refused: list[str]
+
+
+class PageWritten(AboutGoal):
+    html: str
 
 
 # Episodes and memory
@@ -733,6 +836,10 @@ class RunSummary(MayFail):
     seconds: float
     logs: str | None
     branch: str | None
+    summary: list[str]  # where the goal stands, in sentences
+    needs_owner: list[NoticeView]
+    needs_owner_total: int
+    next_command: str | None
 
 
 class Reverted(TodoMoved):
