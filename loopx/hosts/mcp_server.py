@@ -42,6 +42,7 @@ TOOLS: dict[str, Callable[..., Any]] = {
     "todo_cancel": todo.cancel,
     "goal_show": goal.show,
     "evidence": journal.evidence,
+    "log": journal.log,
     "lesson_add": lesson.add,
     "lesson_list": lesson.list_,
     "lesson_remove": lesson.remove,
@@ -54,8 +55,8 @@ TOOLS: dict[str, Callable[..., Any]] = {
     "episode_note": episode.note,
     "episode_progress": episode.progress,
 }
-READ_ONLY = [name for name in TOOLS if name.endswith(("_list", "_show", "evidence"))]
-NOT_OFFERED = ("exit_code",)
+READ_ONLY = [name for name in TOOLS if name.endswith(("_list", "_show", "evidence", "log"))]
+NOT_OFFERED = ("exit_code", "follow")
 SCOPE = {"goal_id": "Needed only if there are several goals.", "agent_id": "Needed only in a team."}
 INSTRUCTIONS = (
     "Call should_run with begin_turn true, and do what its `brief` says. After the work, call settle with "
