@@ -5,36 +5,33 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from loopx import __version__
+from loopx.cli import terminal
+from loopx.cli.views import help_screen
+from loopx.cli.views.help_screen import describe
 from loopx.errors import usage
 from loopx.runtime import catalog
 from loopx.runtime.binding import COMMON, Call
 from loopx.runtime.signature import REQUIRED, Parameter, parameters
 
-ABOUT = "A control plane for long-running agents: ask once per turn whether to run, and on what."
-START = "Start with `loopx demo`, or with `loopx run --plan PLAN.md --host claude`."
+HELP_CELLS = 100
 
 
-def describe(function: Callable[..., Any]) -> tuple[str, str]:
-    """A command's summary and its example."""
-    summary, _, example = (inspect.getdoc(function) or "").partition("Example: ")
-    return " ".join(summary.split()), example
+class OwnHelp:
+    def format_help(self, ctx: Any, formatter: object) -> None:
+        name = "" if ctx.parent is None else ctx.command_path.partition(" ")[2]
+        console = terminal.console()
+        terminal.print_lines(console, help_screen.screen(name, min(console.width, HELP_CELLS)))
 
 
-def metavar(parameter: Parameter) -> str:
-    kinds = {str: ["TEXT"], int: ["N"], float: ["NUMBER"]}.get(parameter.kind, [])
-    return "|".join([*kinds, *parameter.choices])
+class Command(OwnHelp, TyperCommand):
+    pass
 
 
-def help_of(parameter: Parameter) -> str:
-    default = parameter.default
-    sentences = [parameter.help]
-    if default and default is not REQUIRED:
-        sentences.append(f"Default: {default}.")
-    if parameter.repeats and not parameter.positional:
-        sentences.append("Repeats.")
-    return " ".join(sentences)
+class Group(OwnHelp, TyperGroup):
+    pass
 
 
 def _declare(parameter: Parameter) -> inspect.Parameter:
@@ -43,18 +40,13 @@ def _declare(parameter: Parameter) -> inspect.Parameter:
     default: Any = REQUIRED if parameter.default is REQUIRED else None
     if parameter.kind is bool:
         hint, default = bool, False
-    settings: dict[str, Any] = {"help": help_of(parameter), "show_default": False}
+    settings: dict[str, Any] = {"help": parameter.help}  # for shells that show it when they complete
     if choices := list(parameter.choices):
         settings["autocompletion"] = lambda: choices
     if parameter.positional:
-        if choices:
-            settings["help"] += f" One of {', '.join(choices)}."
         info = typer.Argument(metavar=parameter.flag, **settings)
     else:
-        panel = "Common options" if parameter in COMMON else None
-        info = typer.Option(
-            parameter.flag, metavar=metavar(parameter) or None, rich_help_panel=panel, **settings
-        )
+        info = typer.Option(parameter.flag, **settings)
     return inspect.Parameter(
         parameter.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[hint, info]
     )
@@ -76,21 +68,18 @@ def _callback(name: str, declared: Sequence[Parameter], calls: list[Call]) -> Ca
 
 def build(calls: list[Call]) -> typer.Typer:
     """An app that only records what was asked; the last of `calls` is the command to run."""
-    app = typer.Typer(rich_markup_mode="markdown", context_settings={"help_option_names": ["-h", "--help"]})
+    app = typer.Typer(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
     version = Parameter("version", bool, "Print the version.", default=False)
-    app.callback(invoke_without_command=True, help=ABOUT, epilog=START)(
-        _callback("status", [version, *COMMON], calls)
-    )
+    app.callback(invoke_without_command=True)(_callback("status", [version, *COMMON], calls))
     groups = {"": app}
     for name, about in catalog.GROUPS.items():
-        groups[name] = typer.Typer()
+        groups[name] = typer.Typer(cls=Group)
         groups[name].callback(help=about)(_callback(name, COMMON, calls))
         app.add_typer(groups[name], name=name)
     for name in catalog.COMMANDS:
         group, _, word = name.rpartition(" ")
         function = catalog.load(name)
-        summary, example = describe(function)
-        register = groups[group].command(word, help=summary, epilog=f"Example: `{example}`")
+        register = groups[group].command(word, cls=Command, help=describe(function)[0])
         register(_callback(name, [*parameters(function), *COMMON], calls))
     return app
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from loopx.runtime.binding import Call
 
 Result = Mapping[str, Any]
-LONG_RUNNING = ("run", "mcp", "replay", "doctor", "export", "restore", "--watch")
+LONG_RUNNING = ("run", "mcp", "replay", "doctor", "export", "restore", "--watch", "--follow")
 DO_NOT_RUN = 3
 
 
@@ -40,6 +40,13 @@ def invoke(argv: Sequence[str]) -> int:
             name, arguments, result = forwarded
         elif call := _bind(argv):
             name, arguments = call
+            if name == "report" and arguments.get("markdown") and "format" not in arguments:
+                as_text = True  # it is meant for a pipe or a file
+            if arguments.get("follow"):
+                from loopx.cli.following import follow
+
+                follow(call, as_text=as_text)
+                return 0
             result = _execute(call, as_text=as_text)
         else:
             return 0

@@ -1,12 +1,15 @@
-"""`history` and `evidence`: the journal, newest first."""
+"""`log`, `history` and `evidence`: the journal, newest first."""
 
 from collections.abc import Callable
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack
 
 from loopx.control_plane.model import values
 from loopx.control_plane.transitions import turns
+from loopx.errors import LoopxError
 from loopx.runtime.context import Context
 from loopx.runtime.options import Limit
+from loopx.runtime.reporting.titles import Titles
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Transaction
 from loopx.store import codec
@@ -28,6 +31,55 @@ class Filters(TypedDict, total=False):
     before: Annotated[
         int | None, "Only before this revision: the last page's `next_before`.", values.between(1)
     ]
+
+
+@command
+def log(
+    ctx: Context,
+    turn: Annotated[int | None, "A turn's number, to see what was done in it.", values.between(1)] = None,
+    *,
+    follow: Annotated[bool, "Keep printing what is new, until the goal closes or that turn ends."] = False,
+    full: Annotated[bool, "For one turn: add the output of every command."] = False,
+    todo_id: Annotated[str | None, "Only the turns on this todo.", values.todo_reference] = None,
+    limit: Limit = 20,
+    before: Annotated[int | None, "Only turns before this one.", values.between(1)] = None,
+    after: Annotated[int, "Only turns after this one.", values.between(0)] = 0,
+) -> "results.Log | results.TurnShown":
+    """List the latest turns, or show what was done in one. --agent-id keeps one worker's.
+
+    Example: loopx log --limit 50
+    """
+    from loopx.runtime.reporting import actions
+    from loopx.runtime.reporting.turn_log import TurnLog, stories
+
+    with ctx.read() as tx:
+        turn_log, goal, total = TurnLog(tx), tx.state.goal, turns.count_begun(tx.state)
+        if turn is not None:
+            candidates = takewhile(
+                lambda story: story.turn.number >= turn, stories(tx) if turn <= total else ()
+            )
+            if story := next((story for story in candidates if story.turn.number == turn), None):
+                return actions.shown(turn_log, story, full=full)
+            raise LoopxError("turn_not_found", f"goal {goal.goal_id} has no turn {turn}", "See `loopx log`.")
+        if todo_id:
+            tx.state.todos.require(todo_id)
+        wanted = (
+            story
+            for story in takewhile(lambda story: story.turn.number > after, stories(tx) if total else ())
+            if (before is None or story.turn.number < before)
+            and todo_id in (None, story.turn.subject)
+            and ctx.explicit_agent in (None, story.turn.agent_id)
+        )
+        rows = [turn_log.row(story) for story in islice(wanted, limit + 1)]
+    return {
+        "ok": True,
+        "goal_id": goal.goal_id,
+        "goal_status": goal.status,
+        "branch": goal.branch or None,
+        "turns": rows[:limit],
+        "total": total,
+        "next_before": rows[limit - 1]["number"] if len(rows) > limit else None,
+    }
 
 
 @command
@@ -92,9 +144,11 @@ def _evidence(tx: Transaction, commit: Commit) -> "results.Event | None":
     entry = _entry(commit)
     if not ("evidence" in entry or "check" in entry or entry["event"] == "turn.abandoned"):
         return None
+    if entry["subject"]:
+        entry["title"] = Titles(tx.state).of(entry["subject"])
     if name := entry.get("turn_instance_id"):
         turn = tx.state.turns.require(name)
-        entry["tokens"] = turn.tokens
+        entry["turn"], entry["tokens"] = turn.number or None, turn.tokens
         entry["cost_usd"] = None if turn.cost_kind == "unknown" else turn.cost_usd
         entry["receipts"] = [receipt.as_json() for receipt in turns.receipts(tx.ctx.goal_id, turn)]
     return entry

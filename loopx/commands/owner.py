@@ -1,22 +1,24 @@
-"""`status` and `notify`: what the owner sees."""
+"""`status`, `report` and `notify`: what the owner sees."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from loopx.control_plane.interpreters.decision import decide
-from loopx.control_plane.interpreters.derived_gates import foreseen_gates
 from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.model import values
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut, iso, optional_iso
 from loopx.control_plane.model.verdict import Request
-from loopx.control_plane.packet import notices
-from loopx.control_plane.packet.notices import Notice
 from loopx.control_plane.packet.steps import next_effect
 from loopx.control_plane.transitions import guard, monitors, quota
 from loopx.control_plane.transitions.subjects.kinds import text_of
-from loopx.runtime import runs, views
+from loopx.errors import usage
+from loopx.runtime import views
 from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities
+from loopx.runtime.reporting import needs
+from loopx.runtime.reporting.titles import Titles
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Transaction
 from loopx.runtime.views import brief
@@ -41,13 +43,9 @@ def notify(ctx: Context, *, available_capability: Capabilities = ()) -> "results
         "goal_id": ctx.goal_id,
         "channel": delivered.channel,
         "delivered": len(delivered.notices),
-        "notices": [_notice(notice) for notice in delivered.notices],
+        "notices": [needs.view(notice) for notice in delivered.notices],
         "next_effect": next_effect([]),
     }
-
-
-def _notice(notice: Notice) -> "results.NoticeView":
-    return {"key": notice.key, "kind": notice.kind, "text": notice.text, "command": notice.command}
 
 
 @command
@@ -69,16 +67,42 @@ def status(
     return {"ok": True, "goals": found, "total": len(found)}
 
 
-def _needs(tx: Transaction, capabilities: Sequence[str]) -> tuple[list[Notice], int]:
-    """The first of what needs the owner, and how much there is in all."""
-    state, goal = tx.state, tx.state.goal
-    gates = foreseen_gates(state, tx.now, capabilities)
-    needs = notices.standing(state, tx.caller(), gates.gates.values(), tx.now)
-    if goal.status == "paused" or (goal.status == "active" and not goal.compute):
-        needs.insert(0, Notice("paused", "paused", "The goal is paused.", tx.caller().resume(goal).command))
-    if goal.status == "active" and not state.alerts and (killed := runs.killed_run(tx.ctx, goal)):
-        needs.insert(0, Notice("stopped", "stopped", killed.text, killed.command))
-    return needs[:SHOWN], len(needs) + gates.unlisted
+@command
+def report(
+    ctx: Context,
+    *,
+    markdown: Annotated[bool, "Print it as Markdown, for a pull request."] = False,
+    html: Annotated[
+        str | None, "Write it to this file as one page, with diffs and transcripts.", values.system_text
+    ] = None,
+    available_capability: Capabilities = (),
+) -> "results.Report | results.Text | results.PageWritten":
+    """Say what needs you, what landed with which proof, why the work stopped and what it cost.
+
+    Example: loopx report --html report.html
+    """
+    from loopx.runtime.reporting import report as facts
+    from loopx.runtime.reporting.turn_log import TurnLog, stories
+
+    if markdown and html:
+        raise usage("give only one of --markdown and --html")
+    if html and ctx.driven:
+        ctx.require_owner("have the driver write a file")
+    with ctx.read() as tx:
+        log, turns = TurnLog(tx), list(stories(tx))[::-1]
+        found = facts.build(log, turns, available_capability)
+        if markdown:
+            from loopx.runtime.reporting.markdown import render
+
+            return {"ok": True, "text": render(found)}
+        if not html:
+            return found
+        from loopx.runtime.reporting import page
+
+        page.require_writable(path := os.path.join(ctx.cwd, html))
+        if not ctx.dry_run:
+            page.write(path, page.render(log, turns, found))
+    return {"ok": True, "goal_id": ctx.goal_id, "html": path}
 
 
 def _summary(tx: Transaction, capabilities: Sequence[str]) -> "results.GoalStatusView":
@@ -87,58 +111,61 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "results.GoalStatu
     polls = [monitor.due_at for monitor in state.monitors.values() if monitors.is_live(monitor, now)]
     until = verdict.until or (min(polls) if polls and verdict.code == "monitors_quiet" else None)
     next_todo = text_of(state, verdict.subject) if verdict.should_run and verdict.subject else None
-    needs, needs_total = _needs(tx, capabilities)
+    needed, titles = needs.of_owner(tx, capabilities, SHOWN), Titles(state)
     return {
         "goal_id": goal.goal_id,
-        "objective": brief(goal.objective),
+        "objective": brief(titles.mask(goal.objective)),
         "status": goal.status,
+        "branch": goal.branch or None,
         "now": iso(now),
         "state": verdict.row.state,
         "should_run": verdict.should_run,
-        "reason": brief(verdict.reason),
-        "next": brief(next_todo) if next_todo and verdict.row.effective_action != "replan" else None,
+        "reason": brief(titles.mask(verdict.reason)),
+        "next": titles.of_text(next_todo) if next_todo and verdict.row.effective_action != "replan" else None,
         "until": optional_iso(until),
         "todos": views.todo_counts(state),
-        "holders": _holders(state),
+        "holders": _holders(state, titles),
         "holders_total": len(state.leases),
         "monitors": len(state.monitors),
         "unanswered_messages": len(state.messages),
         "quota": quota.report(state, now, verdict.until if verdict.code == "quota_wait" else None),
         "used": quota.used(state),
-        "cost": {
-            "unknown_turns": max(0, state.totals.turns - state.totals.priced_turns),
-            "is_estimate": state.totals.has_estimates,
-        },
+        "cost": needs.cost_facts(state),
         "limits": {"turns": goal.max_turns, "tokens": goal.max_tokens, "cost_usd": goal.max_cost_usd},
         "recent_outcomes": state.totals.recent,
-        "latest_turns": _latest_turns(state),
-        "signals": _signals(state, verdict.subject),
-        "needs_owner": [_notice(notice._replace(text=cut(notice.text, 400))) for notice in needs],
-        "needs_owner_total": needs_total,
+        "latest_turns": _latest_turns(state, titles),
+        "signals": _signals(state, titles, verdict.subject),
+        "needs_owner": needed.first,
+        "needs_owner_total": needed.total,
         "news": [cut(text, 400) for text in list(state.news.values())[-SHOWN:]],
         "news_total": len(state.news),
         "refused": list(state.refused),
     }
 
 
-def _holders(state: State) -> "list[results.Holder]":
+def _holders(state: State, titles: Titles) -> "list[results.Holder]":
+    numbers = {turn.turn_instance_id: turn.number for turn in state.turns.values()}
     return [
         {
             "agent_id": lease.agent_id,
             "subject": lease.subject,
-            "text": brief(text_of(state, lease.subject) or ""),
+            "title": titles.of(lease.subject),
+            "turn": numbers.get(lease.turn_instance_id or "") or None,
+            "text": brief(titles.mask(text_of(state, lease.subject) or "")),
             "expires_at": iso(lease.expires_at),
         }
         for lease in list(state.leases.values())[:SHOWN]
     ]
 
 
-def _latest_turns(state: State) -> "list[results.LatestTurn]":
+def _latest_turns(state: State, titles: Titles) -> "list[results.LatestTurn]":
     return [
         {
+            "number": turn.number or None,
             "at": iso(turn.at),
             "agent_id": turn.agent_id,
             "subject": turn.subject,
+            "title": titles.of(turn.subject),
             "outcome": turn.outcome,
             "stalled": turn.stalled,
             "evidence": turn.evidence,
@@ -147,10 +174,15 @@ def _latest_turns(state: State) -> "list[results.LatestTurn]":
     ]
 
 
-def _signals(state: State, next_subject: str | None) -> "list[results.SubjectSignal]":
+def _signals(state: State, titles: Titles, next_subject: str | None) -> "list[results.SubjectSignal]":
     watched = dict.fromkeys([*state.leases, *filter(None, [next_subject]), *state.guards])
     found: list[results.SubjectSignal] = [
-        {"subject": subject, "kind": signal.kind, "message": brief(signal.message)}
+        {
+            "subject": subject,
+            "title": titles.of(subject),
+            "kind": signal.kind,
+            "message": brief(signal.message),
+        }
         for subject in list(watched)[:50]
         for signal in guard.signals(state, subject)
     ]

@@ -9,7 +9,7 @@ import statistics
 import sys
 from functools import partial
 
-from loopx.cli import app
+from loopx.cli.views import help_screen
 from loopx.commands import Context, quota, todo
 from loopx.runtime import catalog
 from loopx.runtime.binding import COMMON, bind
@@ -45,7 +45,7 @@ def _through_python(line, project):
 def _on_a_fresh_copy(states, name, measure):
     project = states.get("busy", 10)
     (project / "PLAN.md").write_text("".join(f"- [ ] Item {n}\n" for n in range(10)))
-    line = INSTEAD.get(name) or app.describe(catalog.load(name))[1].removeprefix("loopx ")
+    line = INSTEAD.get(name) or help_screen.describe(catalog.load(name))[1].removeprefix("loopx ")
     if name in BEFORE:
         _through_python(BEFORE[name], project)
     if name.startswith("scheduler"):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopx.cli import app
+from loopx.cli.views import help_screen
 from loopx.commands import Context, LoopxError, todo
 from loopx.runtime import catalog
 from loopx.runtime.binding import COMMON
@@ -61,7 +61,7 @@ HOSTILE = [
 # These start agents or servers, read stdin, or take a minute; tests/hosts gives them hostile input.
 LEFT_OUT = {"run", "mcp", "hook", "demo", "plan draft"}
 # Hostile text must not be run by a shell, nor name a place outside the test's folder.
-SHELL_LINES, PLACES = {"verify", "probe"}, {"state_dir", "output", "file"}
+SHELL_LINES, PLACES = {"verify", "probe"}, {"state_dir", "output", "file", "html"}
 NAMES = [name for name in catalog.COMMANDS if name not in LEFT_OUT]
 
 
@@ -79,7 +79,7 @@ def busy(world):
 def try_value(world, name, parameter, value):
     if (parameter.name in PLACES and ("/" in value or ".." in value)) or parameter.name == "format":
         return
-    line = shlex.split(app.describe(catalog.load(name))[1])[1:]
+    line = shlex.split(help_screen.describe(catalog.load(name))[1])[1:]
     if parameter.positional:
         index = len(name.split()) + [one.name for one in parameters(catalog.load(name))].index(parameter.name)
         line = (

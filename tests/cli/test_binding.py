@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopx.cli import app
+from loopx.cli.views import help_screen
 from loopx.errors import LoopxError
 from loopx.runtime import catalog
 from loopx.runtime.binding import COMMON, bind
@@ -72,7 +73,7 @@ def test_both_bindings_agree(argv):
 
 @pytest.mark.parametrize("name", catalog.COMMANDS)
 def test_every_command_has_help_and_an_example_that_binds(bare, name):
-    summary, example = app.describe(catalog.load(name))
+    summary, example = help_screen.describe(catalog.load(name))
     assert summary.endswith(".")
     assert bind(shlex.split(example)[1:]).name == name
     assert all(one.help.endswith(".") for one in parameters(catalog.load(name)))

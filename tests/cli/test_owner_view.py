@@ -8,7 +8,7 @@ import signal
 import pytest
 from rich.cells import cell_len
 
-from loopx.cli import app
+from loopx.cli.views import help_screen
 from loopx.runtime import catalog
 
 NASTY = "[bold red]解析器[/] 🙂 \x1b]0;title\x07\x1b[2J\u202e :smile: " + "很长" * 60
@@ -63,7 +63,7 @@ def test_status_of_many_goals_fits_too(night):
 
 @pytest.mark.parametrize("name", sorted(set(catalog.COMMANDS) - {"run", "mcp", "hook", "demo", "plan draft"}))
 def test_every_command_renders_as_inert_text(night, name, capsys):
-    example = app.describe(catalog.load(name))[1].removeprefix("loopx ")
+    example = help_screen.describe(catalog.load(name))[1].removeprefix("loopx ")
     shown = night.text(example, LOOPX_DEBUG="1") + capsys.readouterr().err
     assert shown.strip()
     assert not set(shown) & set("\x1b\x07\u202e")

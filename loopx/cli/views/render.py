@@ -6,14 +6,23 @@ from typing import Any
 
 from rich.text import Text
 
-from loopx.cli.views import plan_screen
-from loopx.cli.views.lines import BOXES, command, field, flat, line, one_line, word
+from loopx.cli.views import lists, log_screen, plan_screen, report_screen
+from loopx.cli.views.lines import command, field, flat, line, one_line, word, wrapped
 from loopx.cli.views.status_screen import screen
-from loopx.control_plane.model.values import cut
+from loopx.runtime.reporting import words
+from loopx.runtime.reporting.patch_lines import LineKind, stretches
 
 Result = Mapping[str, Any]
 Lines = Iterator[Text]
 NOT_FIELDS = ("ok", "error", "next_effect", "ordered_steps", "dry_run")
+PATCH_STYLES: dict[LineKind, str] = {
+    "file": "bold",
+    "header": "dim",
+    "hunk": "cyan",
+    "added": "green",
+    "removed": "red",
+    "context": "",
+}
 
 
 def lines(name: str, result: Result, width: int) -> list[Text]:
@@ -27,7 +36,10 @@ def lines(name: str, result: Result, width: int) -> list[Text]:
             line(("error: ", "bold red"), message, (f" [{error['code']}]", "dim")),
             field("hint", error["hint"]),
         ]
-    if steps := result.get("next_effect", {}).get("ordered_steps"):
+    steps = result.get("next_effect", {}).get("ordered_steps", ())
+    # Every change points an agent to its next decision, which a person has no use for.
+    is_for_agent = name == "quota should-run" or "spent_slots" in result
+    if steps and (is_for_agent or steps[0]["kind"] != "should_run"):
         shown.append(line(("Next:", "dim")))
         for step in steps:
             needs = "".join(f" {flag}" if flag == "--approve" else f" {flag} …" for flag in step["needs"])
@@ -120,64 +132,6 @@ def _settlement(result: Result, width: int) -> Lines:
         yield from _packet(result["packet"], width)
 
 
-def _todos(result: Result, width: int) -> Lines:
-    todos = result["todos"]
-    id_width = max((len(todo["todo_id"]) for todo in todos), default=0)
-    for todo in todos:
-        box = BOXES[todo["status"]]
-        depth, holder = todo.get("depth", 0), todo["held_by"] or todo["claimed_by"]
-        branch = "  " * min(depth - 1, 10) + "└ " if depth else ""
-        notes = f"  @{holder}" if holder else ""
-        if waits_for := dict.fromkeys(filter(None, [*todo["after"], todo["follows"]])):
-            notes += f"  after {', '.join(waits_for)}"
-        if todo["is_optional"]:
-            notes += "  optional"
-        label = (f"{todo['todo_id']:<{id_width}} ", "bold")
-        yield one_line(
-            width, f"{box} ", (f"{todo['priority']} ", "dim"), label, branch, todo["text"], (notes, "dim")
-        )
-    end = result["offset"] + len(todos)
-    more = f"; for more, add --offset {end}" if end < result["total"] else ""
-    yield line((f"{len(todos)} of {result['total']:,} todos{more}", "dim"))
-
-
-def _older(page: Result) -> str:
-    return f"; for older ones, add --before {page['next_before']}" if page["next_before"] else ""
-
-
-def _history(result: Result, width: int) -> Lines:
-    for event in result["events"]:
-        said = next((str(event[key]) for key in ("evidence", "text", "reason_code") if event.get(key)), "")
-        yield one_line(
-            width,
-            (f"{event['at'][5:16].replace('T', ' ')} ", "dim"),
-            f"{cut(event['actor'], 14):<8} ",
-            (f"{event['event']:<15} ", "bold"),
-            f"{event['subject']} " if event["subject"] else "",
-            word(f"{event['outcome']} " if "outcome" in event else ""),
-            said,
-        )
-    more = _older(result)
-    yield line((f"{len(result['events'])} events, times in UTC{more}", "dim"))
-
-
-def _evidence(result: Result, width: int) -> Lines:
-    for entry in result["evidence"]:
-        heading = f"  {entry['subject'] or 'goal'}  {entry['actor']}  "
-        yield line((entry["at"], "dim"), (heading, "bold"), word(entry.get("outcome") or entry["event"]))
-        check = entry.get("check") or {}
-        shown = {
-            "evidence": entry.get("evidence"),
-            "check": check and f"{'passed' if check['passed'] else 'failed'}: {check['command']}",
-            "output": check.get("output", "").rstrip(),
-            "turn": entry.get("turn_instance_id"),
-            "receipts": [receipt["step_kind"] for receipt in entry.get("receipts", ())],
-        }
-        yield from _fields(shown, width, 2)
-    more = _older(result)
-    yield line((f"{len(result['evidence'])} shown{more}", "dim"))
-
-
 def _notices(result: Result, width: int) -> Lines:
     for notice in result["notices"]:
         yield field(notice["kind"], notice["text"])
@@ -210,18 +164,58 @@ def _verbatim(result: Result, width: int) -> Lines:
     yield from [line(result["text"])] if "text" in result else _fields(result, width)
 
 
+def _report(result: Result, width: int) -> Lines:
+    return _verbatim(result, width) if "text" in result else report_screen.screen(result, width)
+
+
+def _patch(result: Result, width: int) -> Lines:
+    for kind, rows in stretches(result["text"]):
+        yield line(("\n".join(row.removesuffix("\r") for row in rows), PATCH_STYLES[kind]))
+    if not result["text"]:
+        yield line(("No change.", "dim"))
+
+
+def _created(result: Result, width: int) -> Lines:
+    goal = result["goal"]
+    verb = "Created" if result["created"] else "There is already"
+    yield from wrapped(width, f"{verb} the goal ", (goal["goal_id"], "bold"), f": {goal['objective']}")
+    limits = {
+        "turns": goal["max_turns"],
+        "cost": None if goal["max_cost_usd"] is None else words.dollars(goal["max_cost_usd"]),
+    }
+    yield from (
+        field(f"most {name}", "no limit" if most is None else str(most)) for name, most in limits.items()
+    )
+    optional = {"most tokens": goal["max_tokens"], "deadline": goal["deadline"]}
+    yield from _fields({**optional, "check": goal["verify"] or "none", "state": result["state_dir"]}, width)
+    # The step for an agent ends with what names this goal and its state.
+    scope = result["ordered_steps"][0]["command"].partition(" --goal-id ")[2]
+    yield from (line(), line(("Next, have an agent plan it and do it:", "dim")))
+    yield command(f"loopx run --host claude --goal-id {scope}")
+
+
 LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
     "status": screen,
     "quota should-run": _packet,
-    "todo list": _todos,
+    "todo list": lists.todos,
+    "gate list": lists.gates,
+    "goal list": lists.goals,
+    "inbox list": lists.messages,
+    "lesson list": lists.lessons,
+    "settings show": lists.settings,
+    "log": log_screen.screen,
+    "report": _report,
+    "run": report_screen.run_ending,
+    "diff": _patch,
+    **dict.fromkeys(("init", "goal create"), _created),
     "plan show": plan_screen.screen,
-    "history": _history,
-    "evidence": _evidence,
+    "history": lists.history,
+    "evidence": lists.evidence,
     "notify": _notices,
     "demo": _demo,
     "doctor": _with_verdict("The state is sound."),
     "replay": _with_verdict("Every decision came out the same."),
-    **dict.fromkeys(("install", "heartbeat-prompt", "diff"), _verbatim),
+    **dict.fromkeys(("install", "heartbeat-prompt"), _verbatim),
     "schema": lambda result, width: iter(
         [line(json.dumps(result.get("schema") or result["schemas"], indent=2))]
     ),

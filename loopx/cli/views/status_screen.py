@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from rich.cells import chop_cells
 from rich.text import Text
 
-from loopx.cli.views.lines import Part, command, flat, line, one_line, word
-from loopx.control_plane.model.values import DAY, HOUR, MINUTE, inert, instant
+from loopx.cli.views.lines import Part, cut_to, line, needs, one_line, word
+from loopx.control_plane.model.values import DAY, HOUR, MINUTE, instant
+from loopx.runtime.reporting import words
 from loopx.runtime.results import GoalStatusView as Goal
+from loopx.runtime.results import Holder
 
 Row = tuple[str, list[Part]]
 BUDGETS: tuple[tuple[str, Literal["turns", "cost_usd", "tokens"], str], ...] = (
@@ -44,26 +45,16 @@ def screen(result: Mapping[str, Any], width: int) -> Iterator[Text]:
     if len(goals) > MOST_GOALS:
         yield line((f"and {len(goals) - MOST_GOALS} more goals: loopx goal list", "dim"))
     if not goals:
-        yield line('No goals yet. Start one: loopx init --objective "..."')
+        yield line("No goals yet. Start one: loopx run --plan PLAN.md --host claude")
 
 
 def _needs(goals: list[Goal], width: int) -> Iterator[Text]:
-    total = sum(goal["needs_owner_total"] for goal in goals)
-    if not total:
-        return
-    yield line((f"Needs you ({total})", "bold yellow"))
-    needs = [(goal["goal_id"], need) for goal in goals for need in goal["needs_owner"]][:MOST_NEEDS]
-    for name, need in needs:
-        text = f"{name}: {need['text']}" if len(goals) > 1 else need["text"]
-        first, *rest = chop_cells(inert(flat(text)), width - 2)
-        yield line("  ", first)
-        if rest:
-            yield one_line(width, "  ", *rest)
-        if need["command"]:
-            yield command(need["command"], 4)
-    if total > len(needs):
-        yield line((f"  and {total - len(needs)} more: loopx gate list", "dim"))
-    yield line()
+    first = [need.copy() for goal in goals for need in goal["needs_owner"]]
+    names = [goal["goal_id"] for goal in goals for _ in goal["needs_owner"]]
+    if len(goals) > 1:
+        for need, name in zip(first, names, strict=True):
+            need["text"] = f"{name}: {need['text']}"
+    return needs(first[:MOST_NEEDS], sum(goal["needs_owner_total"] for goal in goals), width, most_rows=2)
 
 
 def _work_rows(goal: Goal, now: float) -> Iterator[Row]:
@@ -75,12 +66,12 @@ def _work_rows(goal: Goal, now: float) -> Iterator[Row]:
     }
     also = "".join(f", {count} {name}" for name, count in others.items() if count)
     yield "Todos", [*_bar(done, total, BAR_CELLS, "green"), f"  {done:,} of {total:,} done{also}"]
+    if goal["branch"]:
+        yield "Branch", [goal["branch"]]
     for holder in goal["holders"]:
-        lease = f"  (lease end: {_relative(holder['expires_at'], now)})  "
-        yield (
-            "Working",
-            [(holder["agent_id"], "bold"), f" on {holder['subject']}", (lease, "dim"), holder["text"]],
-        )
+        turn = f", turn {holder['turn']}" if holder["turn"] else ""
+        lapsed = f" (expired {_relative(holder['expires_at'], now)})" if _is_lapsed(holder, goal) else ""
+        yield "Working", [(holder["agent_id"], "bold"), turn, (lapsed, "red"), f": {holder['title']}"]
     if goal["holders_total"] > len(goal["holders"]):
         yield "", [f"and {goal['holders_total'] - len(goal['holders'])} more"]
     if goal["should_run"]:
@@ -91,18 +82,21 @@ def _work_rows(goal: Goal, now: float) -> Iterator[Row]:
             yield "Until", [f"{goal['until'][:16].replace('T', ' ')} UTC, {_relative(goal['until'], now)}"]
 
 
+def _is_lapsed(holder: Holder, goal: Goal) -> bool:
+    return instant(holder["expires_at"]) <= instant(goal["now"])
+
+
 def _cost(goal: Goal) -> str:
-    dollars = goal["used"]["cost_usd"]
-    if goal["cost"]["unknown_turns"]:
-        return f"at least ${dollars:,.2f}" if dollars else "unknown"
-    return f"about ${dollars:,.2f}" if goal["cost"]["is_estimate"] else f"${dollars:,.2f}"
+    return words.cost(goal["used"]["cost_usd"], goal["cost"])
 
 
 def _budget_rows(goal: Goal, now: float) -> Iterator[Row]:
     for label, key, form in BUDGETS:
         used, limit = goal["used"][key], goal["limits"][key]
         amount = _cost(goal) if key == "cost_usd" else form.format(used)
-        if limit is not None:
+        if amount == "unknown":  # an empty bar would say that nothing was spent
+            yield label, [amount, ("" if limit is None else f", of {form.format(limit)}", "dim")]
+        elif limit is not None:
             yield label, [*_bar(used, limit, BAR_CELLS), f"  {amount} of {form.format(limit)}"]
         elif used or key != "tokens":
             yield label, [amount, (", no limit", "dim")]
@@ -117,16 +111,17 @@ def _budget_rows(goal: Goal, now: float) -> Iterator[Row]:
 def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
     if goal["latest_turns"]:
         yield "Recent", [*_sparkline(goal["recent_outcomes"]), ("  (tall: done, flat: a stall)", "dim")]
-    for turn in goal["latest_turns"]:
-        outcome = (
-            "stalled" if turn["stalled"] and turn["outcome"] in ("done", "progress") else turn["outcome"]
-        )
+    outcomes = [words.judged(turn["outcome"], stalled=turn["stalled"]) for turn in goal["latest_turns"]]
+    outcome_cells = max(map(len, outcomes), default=0)
+    for turn, outcome in zip(goal["latest_turns"], outcomes, strict=True):
         yield (
             "",
             [
                 (f"{_relative(turn['at'], now):<9}", "dim"),
-                word(f"{outcome:<11} "),
-                f"{turn['subject']}  {turn['evidence']}",
+                (f"turn {turn['number']}  " if turn["number"] else "", "dim"),
+                word(f"{outcome:<{outcome_cells}}  "),
+                turn["title"],
+                (f"  {turn['evidence']}", "dim"),
             ],
         )
     for text in goal["refused"]:
@@ -138,7 +133,7 @@ def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
     if goal["news"]:
         yield "", [(f"`loopx notify` shows all {goal['news_total']} whole, and clears them", "dim")]
     for signal in goal["signals"]:
-        yield "Loop", [(f"{signal['subject']}: ", "red"), signal["message"]]
+        yield "Loop", [(f"{cut_to(signal['title'], 20)}: ", "red"), signal["message"]]
 
 
 def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
