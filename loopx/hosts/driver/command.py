@@ -68,6 +68,7 @@ def run(
                 stops.tell_without_state(witness, error)
             raise
         _prepare(ctx, settings, project, progress)
+        progress.watch(ctx, settings.run.get("available_capability", ()))
         plan = PlanFollower(ctx, shares_tree=not choice.lands(ctx, settings.run))
         progress.say_all(plan.start(plan_path, reading, unordered=settings.run.get("unordered", False)))
         site = choice.site_for(ctx, settings.run, [agent.name for agent in roster.everyone()])
@@ -168,7 +169,7 @@ def _drive(driver: Driver) -> "results.RunSummary":
             stops.record(ctx, explained(error), again, shared.capabilities)
         if error is not driver.error or not isinstance(error, LoopxError):
             raise
-    return driver.summary(time.monotonic() - started)
+    return driver.summary(time.monotonic() - started, again)
 
 
 def _as_typed() -> str:

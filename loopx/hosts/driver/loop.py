@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +12,7 @@ from loopx.control_plane.model.reasons import TABLE
 from loopx.control_plane.model.records import Turn
 from loopx.control_plane.transitions import cooldowns
 from loopx.errors import LoopxError
-from loopx.hosts.driver import chat_poller, recovery, slots, stops, terms
+from loopx.hosts.driver import chat_poller, recovery, slots, stops, summary, terms
 from loopx.hosts.driver.driven_turn import DrivenTurn
 from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.slots import WorkerSlot
@@ -96,28 +95,16 @@ class Driver:
             return True
         return TABLE[code].decision in ("run", "repair") if self.shared.once else not TABLE[code].ends_run
 
-    def summary(self, seconds: float) -> "RunSummary":
+    def summary(self, seconds: float, again: str) -> "RunSummary":
         stopped = self.stopped or Idle("", "")
         if self.error is None and self.ctx.peek().status == "closed":
             stopped = Idle("goal_closed", "the goal is closed")
-        costs = [turn.cost_usd for turn in self.settled if turn.cost_kind != "unknown"]
-        is_cost_known = bool(costs) or not any(turn.counted for turn in self.settled)
-        summary: RunSummary = {
-            "ok": self.error is None,
-            "goal_id": self.ctx.goal_id,
-            "stopped": stopped.code,
-            "reason": stopped.reason,
-            "turns": len(self.settled),
-            "outcomes": dict(Counter(turn.outcome for turn in self.settled if turn.outcome)),
-            "tokens": sum(turn.tokens for turn in self.settled),
-            "cost_usd": round(sum(costs), 9) if is_cost_known else None,
-            "seconds": round(seconds, 1),
-            "logs": self.shared.folder if self.settled else None,
-            "branch": self.ctx.peek().branch or None,
-        }
+        result = summary.of_run(
+            self.shared, self.settled, code=stopped.code, reason=stopped.reason, seconds=seconds, again=again
+        )
         if isinstance(self.error, LoopxError):
-            summary["error"] = self.error.as_json()
-        return summary
+            result["ok"], result["error"] = False, self.error.as_json()
+        return result
 
     def _stop(self, why: Idle) -> None:
         self.stopped = self.stopped or why
@@ -134,7 +121,7 @@ class Driver:
                 except LoopxError as error:
                     if error.code != "busy" or self.shared.once:
                         raise
-                    self.progress.doing(ctx.named_agent or "", f"waiting: {error.message}")
+                    self.progress.waiting(ctx.named_agent or "", error.message)
                     time.sleep(SLICE_SECONDS)
         except BaseException as error:
             self._fail(error)
@@ -166,7 +153,7 @@ class Driver:
             self._stop(idle)
             return
         if idle is not PEERS_FIRST:
-            self.progress.doing(name, f"waiting: {idle.reason}")
+            self.progress.waiting(name, idle.reason)
         self._sleep(
             revision, started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if has_peers else idle.seconds)
         )
@@ -242,15 +229,13 @@ class Driver:
             chores.do(ctx, [step for step in steps if step.kind == kind], chores.finished, wait=True)
 
     def _drive(self, turn: DrivenTurn, descriptor: int, share_usd: float | None) -> None:
-        worker, subject, roster = turn.turn.agent_id, turn.turn.subject, self.shared.roster
-        on_host = f" ({turn.agent.name})" if len(roster.everyone()) > 1 else ""
-        self.progress.doing(worker, f"{subject}: {values.cut(turn.text, 100)}{on_host}")
+        self.progress.began(turn.turn, turn.agent.name)
         if len(self.settled) % PRUNE_EVERY_TURNS == 0:
             slots.prune_transcripts(self.shared.folder)
         settled = turn.run(descriptor, share_usd)
         self.settled.append(settled)
         self.witness.note(self.ctx)
-        self.progress.doing(worker, f"{subject}: {_in_words(settled)}")
+        self.progress.ended(settled)
         self._judge_host(turn, settled)
         terms.require_enforceable(self.ctx.peek(), turn.agent.name, turn.result, settled)
 
@@ -284,12 +269,3 @@ class Driver:
 
 def _interrupted() -> LoopxError:
     return LoopxError("interrupted", "the run was interrupted", "Run it again to go on.")
-
-
-def _in_words(turn: Turn) -> str:
-    facts = ["no progress" if turn.stalled else str(turn.outcome)]
-    if turn.tokens:
-        facts.append(f"{turn.tokens:,} tokens")
-    if turn.cost_kind != "unknown" and turn.cost_usd:
-        facts.append(f"{'about ' if turn.cost_kind == 'estimated' else ''}${turn.cost_usd:.4f}")
-    return ", ".join(facts)
