@@ -74,7 +74,7 @@ def test_links_lead_somewhere():
 def test_generated_files_are_current(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts/generate", tmp_path], check=True)
     made = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(made) == 5
+    assert len(made) == 6
     for path in made:
         assert path.read_bytes() == (ROOT / path.relative_to(tmp_path)).read_bytes(), "run scripts/generate"
 

@@ -258,7 +258,7 @@ def test_a_broken_notification_channel_does_not_stop_the_work(world, capsys):
 def test_progress_shows_a_hostile_text_without_obeying_it(world, capsys):
     world.add("wipe\x1b[2J\nforged line")
     once(world, "true")
-    assert "default: todo-1: wipe\\x1b[2J forged line\n" in capsys.readouterr().err
+    assert "turn 1 began: wipe\\x1b[2J (default, command)\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("options", "turns"), [("--once", 1), ("--max-turns 2", 2)])
