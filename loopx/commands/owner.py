@@ -99,7 +99,7 @@ def report(
             return found
         from loopx.runtime.reporting import page
 
-        page.require_writable(path := os.path.join(ctx.cwd, html))
+        page.require_writable(path := os.path.normpath(os.path.join(ctx.cwd, html)))
         if not ctx.dry_run:
             page.write(path, page.render(log, turns, found))
     return {"ok": True, "goal_id": ctx.goal_id, "html": path}
@@ -121,7 +121,9 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "results.GoalStatu
         "state": verdict.row.state,
         "should_run": verdict.should_run,
         "reason": brief(titles.mask(verdict.reason)),
-        "next": titles.of_text(next_todo) if next_todo and verdict.row.effective_action != "replan" else None,
+        "next": titles.of_text(next_todo, verdict.subject or "")
+        if next_todo and verdict.row.effective_action != "replan"
+        else None,
         "until": optional_iso(until),
         "todos": views.todo_counts(state),
         "holders": _holders(state, titles),

@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import fleet, growth_cases, interfaces, peer, plans, scale, timing
+from scripts.benchmarks import fleet, growth_cases, interfaces, peer, plans, reports, scale, timing
 from scripts.benchmarks.states import States
 
 SECTIONS = {
@@ -20,6 +20,7 @@ SECTIONS = {
     "tenfold": growth_cases.tenfold,
     "history": scale.whole_history,
     "plans": plans.plans,
+    "report": reports.reports,
     "fleet": fleet.throughput,
 }
 

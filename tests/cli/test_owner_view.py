@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shlex
 import signal
 
@@ -10,6 +11,7 @@ from rich.cells import cell_len
 
 from loopx.cli.views import help_screen
 from loopx.runtime import catalog
+from loopx.runtime.signature import parameters
 
 NASTY = "[bold red]解析器[/] 🙂 \x1b]0;title\x07\x1b[2J\u202e :smile: " + "很长" * 60
 
@@ -35,7 +37,7 @@ def test_status_is_one_screen_that_starts_with_what_needs_the_owner(night):
     assert max(map(cell_len, rows)) <= 80
     for fact in (
         "1 of 3 done",
-        "bob on todo-2",
+        "bob, turn 3: [bold red]解析器",
         "$2.50 of $10.00",
         "█▁",
         "12 tests pass",
@@ -125,3 +127,52 @@ def test_the_newest_page_does_not_read_the_old_journal(world):
 def test_evidence_has_receipts_and_cost(night):
     (entry,) = night("evidence --agent-id alice")["evidence"]
     assert (entry["evidence"], entry["cost_usd"], len(entry["receipts"])) == ("12 tests pass", 2.5, 3)
+
+
+def test_status_shows_titles_and_turn_numbers(night):
+    assert re.search(r"turn 1  done +Lexer", night.text("status"))
+    assert "todo-" not in night.text("status")
+
+
+def test_a_plans_labels_stay_out_of_titles_and_its_tree_shows_once_it_is_finished(world):
+    (world.project / "PLAN.md").write_text("- [ ] T1 Parse\n  - [ ] T2 [P] Lex\n")
+    world("todo import PLAN.md")
+    world.turn()
+    world.turn()
+    rows = world.text("todo list --tree").splitlines()
+    assert rows == ["[x] P2 T1 Parse  after T2", "[x] P2 T2 └ Lex", "2 todos"]
+
+
+def test_evidence_calls_a_claim_a_claim(world):
+    world.add("Said")
+    world.add("Proved", "--verify true")
+    world.turn()
+    world.turn()
+    said, proved = (world.text(f"evidence --todo-id {name}") for name in ("todo-1", "todo-2"))
+    assert ("only claimed" in said, "validation" in said, "passed" in said) == (True, False, False)
+    assert ("only claimed" in proved, "passed: true" in proved) == (False, True)
+
+
+def test_after_init_the_next_step_is_run(bare):
+    step = bare.text("init --objective Ship --state-dir 'my state'").splitlines()[-1]
+    assert step.split()[:2] == ["loopx", "run"]
+    assert bare(step, "--dry-run")["would_do"]
+
+
+@pytest.mark.parametrize("name", ["", *catalog.GROUPS, *catalog.COMMANDS])
+def test_help_fits_and_names_everything(name):
+    rows = [row.plain for row in help_screen.screen(name, 80)]
+    assert max(cell_len(row) for row in rows if not row.startswith("Example")) <= 80
+    first_words = {row.split()[0] for row in rows if row}
+    if name in catalog.COMMANDS:
+        assert {one.flag for one in parameters(catalog.load(name))} <= first_words
+    else:
+        below = (other.removeprefix(name).split()[0] for other in catalog.COMMANDS if other.startswith(name))
+        assert set(below) <= first_words
+
+
+def test_help_starts_with_the_everyday_commands(bare):
+    overview, run = bare.text("--help"), bare.text("run -h")
+    assert re.findall(r"^  (\w+)", overview, re.MULTILINE)[:4] == ["run", "status", "log", "report"]
+    assert re.search(r"^Limits\n  --max-cost-usd", run, re.MULTILINE)
+    assert "<bool>" not in overview + run

@@ -15,11 +15,11 @@ ABOUT = "Keeps coding agents working through a plan, and gives you a branch to m
 EXAMPLES = ("loopx demo", "loopx run --plan PLAN.md --host claude")
 # Whatever these two do not name comes under a last heading.
 COMMAND_SECTIONS = {
-    "Every day": "run status log report diff revert",
-    "Plan and steer": "init plan todo gate inbox chat lesson goal monitor settings",
+    "Every day": "run status log report diff revert demo",
+    "Plan and steer": "init plan todo gate inbox chat lesson goal monitor notify settings",
     "For an agent, in its turn": "quota settle check episode memory task-lease refresh-state",
     "Connect an agent's host": "install uninstall mcp hook heartbeat-prompt bind-agent-thread scheduler",
-    "Audit and upkeep": "history evidence explain replay doctor export restore",
+    "Audit and upkeep": "history evidence explain replay doctor export restore schema",
 }
 RUN_SECTIONS = {
     "What to do": "plan objective unordered instructions",
@@ -91,7 +91,8 @@ def _section(heading: str, rows: Mapping[str, str], width: int) -> Iterator[Text
         yield from (line(), line((heading, "bold")))
     for name, meaning in rows.items():
         if len(name) > cells:
-            yield command(name)
+            spaced = name if len(name) <= width - 2 else name.replace("|", " | ")
+            yield from wrapped(width, (spaced, "cyan"), lead=["  "])
         lead = f"  {name if len(name) <= cells else '':<{cells}}  "
         yield from wrapped(width, meaning, lead=[(lead, "cyan")])
 

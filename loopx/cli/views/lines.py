@@ -12,9 +12,8 @@ from loopx.runtime.results import NoticeView
 
 Part = str | tuple[str, str]  # text, or text and its style
 BOXES = {"open": "[ ]", "done": "[x]", "cancelled": "[-]"}
-TONES = {"good": "green", "waiting": "yellow", "bad": "red", "neutral": "", "active": "blue"}
 STYLES: dict[str, str] = {
-    **{outcome: TONES[tone] for outcome, tone in words.TONES.items()},
+    **{outcome: words.COLOURS[tone] for outcome, tone in words.TONES.items()},
     **dict.fromkeys(("run", "passed", "active", "eligible", "approved"), "green"),
     **dict.fromkeys(("gate", "operator_gate", "throttled", "paused", "repair"), "yellow"),
     **dict.fromkeys(("failed", "rejected", "check-failed"), "red"),
@@ -56,7 +55,7 @@ def flat(text: str) -> str:
 
 def field(name: str, value: str, indent: int = 0) -> Text:
     lead = " " * indent + f"{name}: "
-    return line((lead, "dim"), value.replace("\n", "\n" + " " * len(lead)))
+    return line((lead if value else lead.rstrip(), "dim"), value.replace("\n", "\n" + " " * len(lead)))
 
 
 def word(text: str) -> tuple[str, str]:

@@ -28,7 +28,7 @@ def todos(result: Result, width: int) -> Lines:
         if todo["is_optional"]:
             notes += "  optional"
         label = (f"{todo['todo_id']:<{id_width}} ", "bold")
-        title = todo["text"].strip().partition("\n")[0]
+        title = words.title(todo["text"], todo["todo_id"])
         yield one_line(
             width, f"{box} ", (f"{todo['priority']} ", "dim"), label, branch, title, (notes, "dim")
         )
@@ -38,7 +38,8 @@ def todos(result: Result, width: int) -> Lines:
 def _count(page: Result, key: str) -> Text:
     shown, end = len(page[key]), page.get("offset", 0) + len(page[key])
     more = f"; for more, add --offset {end}" if end < page["total"] else ""
-    return line((f"{shown} of {words.count(page['total'], key.removesuffix('s'))}{more}", "dim"))
+    total = words.count(page["total"], key.removesuffix("s"))
+    return line((total if shown == page["total"] else f"{shown} of {total}{more}", "dim"))
 
 
 def _entry(name: str, state: str, text: str, width: int) -> Lines:
@@ -109,13 +110,14 @@ def history(result: Result, width: int) -> Lines:
             said,
         )
     more = _older(result)
-    yield line((f"{len(result['events'])} events, times in UTC{more}", "dim"))
+    yield line((f"{words.count(len(result['events']), 'event')}, times in UTC{more}", "dim"))
 
 
 def evidence(result: Result, width: int) -> Lines:
     for entry in result["evidence"]:
         turn = f"turn {entry['turn']}, " if entry.get("turn") else ""
-        yield one_line(width, (entry.get("title") or "The goal", "bold"))
+        title = entry.get("title") if entry["event"] != "goal.closed" else None
+        yield one_line(width, (title or "The goal", "bold"))
         when = words.local(entry["at"], "%b %d %H:%M")
         what = entry.get("outcome") or entry["event"].replace(".", " ")
         yield line("  ", word(what), (f"  {turn}{entry['actor']}, {when}", "dim"))

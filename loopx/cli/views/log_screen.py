@@ -118,8 +118,8 @@ def ending(shown: Mapping[str, Any], width: int) -> Iterator[Text]:
     facts = [words.span(turn["seconds"])]
     if turn["tokens"]:
         facts.append(words.count(turn["tokens"], "token"))
-    if cost := words.turn_cost(turn):
-        facts.append(cost.replace("unknown", "cost unknown").replace("~", "about "))
+    if cost := words.turn_cost_in_words(turn):
+        facts.append(cost)
     if shown["actions"]:
         yield line()
     rows: list[tuple[str, list[Part]]] = [("Outcome", [word(words.outcome(turn)), f", {', '.join(facts)}"])]

@@ -6,6 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from loopx.cli.views.lines import BOXES, field, line, one_line
+from loopx.runtime.reporting import words
 from loopx.runtime.results import PlanRow
 
 
@@ -22,7 +23,8 @@ def screen(plan: Mapping[str, Any], width: int) -> Iterator[Text]:
             yield field("check", todo["verify"], 4)
     end = plan["offset"] + len(plan["todos"])
     more = f"; for more, add --offset {end}" if end < plan["total"] else ""
-    flow = f", in {plan['rounds']:,} rounds of at most {plan['widest']:,} at once" if plan["open"] else ""
+    rounds = words.count(plan["rounds"], "round")
+    flow = f", in {rounds} of at most {plan['widest']:,} at once" if plan["open"] else ""
     yield line(f"{plan['open']:,} of {plan['total']:,} todos open{flow}{more}")
     yield field("the goal's check", plan["verify"] or "none")
     if plan["preamble"]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from loopx.cli.views import lists, log_screen, plan_screen, report_screen
+from loopx.cli.views import changes, lists, log_screen, plan_screen, report_screen
 from loopx.cli.views.lines import command, field, flat, line, one_line, word, wrapped
 from loopx.cli.views.status_screen import screen
 from loopx.runtime.reporting import words
@@ -14,7 +14,8 @@ from loopx.runtime.reporting.patch_lines import LineKind, stretches
 
 Result = Mapping[str, Any]
 Lines = Iterator[Text]
-NOT_FIELDS = ("ok", "error", "next_effect", "ordered_steps", "dry_run")
+NOT_FIELDS = ("ok", "error", "next_effect", "ordered_steps", "dry_run", "goal_id", "failure", "offset")
+RECORDS = ("goal", "todo")  # the result's main part, which needs no heading
 PATCH_STYLES: dict[LineKind, str] = {
     "file": "bold",
     "header": "dim",
@@ -28,7 +29,10 @@ PATCH_STYLES: dict[LineKind, str] = {
 def lines(name: str, result: Result, width: int) -> list[Text]:
     shown = [line(("Dry run: nothing was changed.", "yellow"))] if result.get("dry_run") else []
     if set(result) != {"ok", "error"}:
-        shown += (_settlement if "spent_slots" in result else LAYOUTS.get(name, _fields))(result, width)
+        if name in changes.SENTENCES:
+            shown.append(line(changes.sentence(name, result)))
+        else:
+            shown += (_settlement if "spent_slots" in result else LAYOUTS.get(name, _fields))(result, width)
     if error := result.get("error"):
         output = "" if result.get("check", {}).get("passed", True) else result["check"]["output"]
         message = f"{error['message']}\n{output}".rstrip().replace("\n", "\n  | ")
@@ -52,14 +56,24 @@ def _scalar(value: Any) -> str:
         return ", ".join(map(_scalar, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.4f}".rstrip("0").removesuffix(".")
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def _fields(result: Result, width: int, indent: int = 0) -> Lines:
+    for record in RECORDS if not indent else ():
+        if isinstance(result.get(record), dict):
+            result = {**result[record], **{name: result[name] for name in result if name != record}}
     for name, value in result.items():
         label = flat(name)
+        value = "none recorded" if name == "cost_usd" and value == 0 else value  # which need not mean free
         value = "none" if value is None and name.startswith("max_") else value  # no limit is worth saying
-        if value in (None, "", [], {}) or (not indent and name in NOT_FIELDS):
+        if (
+            value in (None, "", [], {})
+            or (not indent and name in NOT_FIELDS)
+            or (name == "replayed" and value is False)
+        ):
             continue
         if isinstance(value, dict):
             yield field(label, "", indent)
@@ -175,19 +189,30 @@ def _patch(result: Result, width: int) -> Lines:
         yield line(("No change.", "dim"))
 
 
+def _goal(result: Result, width: int) -> Lines:
+    yield line((result["goal_id"], "bold"))
+    yield from _fields(result, width)
+
+
+def _completed(result: Result, width: int) -> Lines:
+    how = f"Its check passed: {result['check']['command']}" if result["check"] else "No check ran."
+    yield from wrapped(width, f"{result['todo_id']} is done. {how}")
+
+
+def _uninstalled(result: Result, width: int) -> Lines:
+    yield from _fields(result, width) if result["changed"] else [line("There was nothing to remove.")]
+
+
 def _created(result: Result, width: int) -> Lines:
     goal = result["goal"]
     verb = "Created" if result["created"] else "There is already"
     yield from wrapped(width, f"{verb} the goal ", (goal["goal_id"], "bold"), f": {goal['objective']}")
-    limits = {
-        "turns": goal["max_turns"],
-        "cost": None if goal["max_cost_usd"] is None else words.dollars(goal["max_cost_usd"]),
-    }
-    yield from (
-        field(f"most {name}", "no limit" if most is None else str(most)) for name, most in limits.items()
-    )
-    optional = {"most tokens": goal["max_tokens"], "deadline": goal["deadline"]}
-    yield from _fields({**optional, "check": goal["verify"] or "none", "state": result["state_dir"]}, width)
+    limits = [] if goal["max_turns"] is None else [words.count(goal["max_turns"], "turn")]
+    if goal["max_tokens"] is not None:
+        limits.append(words.count(goal["max_tokens"], "token"))
+    limits.append("no limit on cost" if goal["max_cost_usd"] is None else words.dollars(goal["max_cost_usd"]))
+    facts = {"budget": ", ".join(limits), "deadline": goal["deadline"], "check": goal["verify"] or "none"}
+    yield from _fields({**facts, "state": result["state_dir"]}, width)
     # The step for an agent ends with what names this goal and its state.
     scope = result["ordered_steps"][0]["command"].partition(" --goal-id ")[2]
     yield from (line(), line(("Next, have an agent plan it and do it:", "dim")))
@@ -202,7 +227,10 @@ LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
     "goal list": lists.goals,
     "inbox list": lists.messages,
     "lesson list": lists.lessons,
-    "settings show": lists.settings,
+    **dict.fromkeys(("settings show", "settings accept"), lists.settings),
+    **dict.fromkeys(("goal show", "goal set", "goal move"), _goal),
+    "todo complete": _completed,
+    "uninstall": _uninstalled,
     "log": log_screen.screen,
     "report": _report,
     "run": report_screen.run_ending,

@@ -30,8 +30,7 @@ def screen(report: Mapping[str, Any], width: int) -> Iterator[Text]:
     for heading, rows in sections.items():
         if shown := list(rows):
             yield from (line((heading, "bold")), *shown, line())
-    for sentence in report["summary"]:
-        yield from wrapped(width, sentence)
+    yield from wrapped(width, "\n".join(report["summary"]))
     yield from _next(report)
 
 
@@ -40,8 +39,9 @@ def run_ending(run: Mapping[str, Any], width: int) -> Iterator[Text]:
         yield from wrapped(width, f"Would do: {run['would_do']}")
         return
     yield line()
-    yield from needs(run["needs_owner"], run["needs_owner_total"], width)
-    yield from wrapped(width, " ".join(run["summary"]))
+    if "error" not in run:  # which follows, and is what needs the owner
+        yield from needs(run["needs_owner"], run["needs_owner_total"], width)
+    yield from wrapped(width, "\n".join(run["summary"]))
     if run["turns"]:
         yield line(("`loopx report` says what was done, and how it was proved.", "dim"))
     if "error" not in run:

@@ -11,7 +11,7 @@ from loopx.runtime.reporting.turn_log import Happening, Story, TurnLog
 if TYPE_CHECKING:
     from loopx.runtime.results import Action, ActionKind, TurnShown
 
-FAILURE_LINES = 8
+FAILURE_LINES, FAILURE_CHARACTERS = 8, 600
 ACTION_OVERHEAD = 300  # characters that showing an action takes, beside its own text
 NOT_DRIVEN = "No transcript: `loopx run` did not start this agent. This is what loopx was told."
 NOT_HERE = "No transcript here: it was pruned, or is on another machine, or no agent was started."
@@ -23,6 +23,7 @@ class Deed(NamedTuple):
     text: str
     output: str = ""
     failed: bool = False
+    is_told_otherwise: bool = False  # loopx's own JSON, of which a refusal is an action by itself
 
 
 def shown(log: TurnLog, story: Story, *, full: bool, most_characters: float = float("inf")) -> "TurnShown":
@@ -35,12 +36,11 @@ def shown(log: TurnLog, story: Story, *, full: bool, most_characters: float = fl
             "at": iso(deed.at),
             "kind": deed.kind,
             "text": mask(deed.text).strip(),
-            "output": _output(mask(deed.output).rstrip(), failed=deed.failed, full=full),
+            "output": _output(mask(deed.output).rstrip(), deed, full=full),
             "failed": deed.failed,
         }
         for deed in merge(heard, recorded, key=lambda deed: deed.at)
     ]
-    reports = [one.detail for one in story.happenings if one.event == "turn.reported"]
     note = NOT_HERE if turn.host else NOT_DRIVEN
     return {
         "ok": True,
@@ -49,16 +49,19 @@ def shown(log: TurnLog, story: Story, *, full: bool, most_characters: float = fl
         "actions": actions,
         "transcript": path,
         "note": None if path else note,
-        "evidence": mask(str(reports[0].get("evidence", ""))) if reports else "",
+        "evidence": mask(story.evidence),
         "left_open": turn.left_open and mask(turn.left_open),
         "created": [_created(log, name) for name in turn.created],
     }
 
 
-def _output(output: str, *, failed: bool, full: bool) -> str:
+def _output(output: str, deed: Deed, *, full: bool) -> str:
     if full:
         return output
-    return "\n".join(output.split("\n")[-FAILURE_LINES:]) if failed else ""
+    if not deed.failed or deed.is_told_otherwise:
+        return ""
+    end = "\n".join(output.split("\n")[-FAILURE_LINES:])[-FAILURE_CHARACTERS:]
+    return end if end == output else f"…{end}"
 
 
 def _created(log: TurnLog, name: str) -> str:
@@ -85,7 +88,7 @@ def _from_event(at: float, event: events.Event) -> Deed | None:
         case events.Printed(text) if text.strip():
             return Deed(at, "printed", text)
         case events.ToolCall():
-            return Deed(at, "ran", event.label, event.output, event.failed)
+            return Deed(at, "ran", event.label, event.output, event.failed, '{"ok":' in event.output[:100])
         case events.Refused():
             return Deed(at, "refused", event.label, failed=True)
         case events.HostError():

@@ -65,7 +65,7 @@ def build(log: TurnLog, stories: Sequence[Story], capabilities: Sequence[str]) -
 def _todo(log: TurnLog, todo: Todo, turns: list[int]) -> "ReportedTodo":
     return {
         "todo_id": todo.todo_id,
-        "title": log.titles.of_text(todo.text),
+        "title": log.titles.of_text(todo.text, todo.todo_id),
         "proof": todo.proof if todo.status == "done" else None,
         "check": log.titles.mask(todo.verify) if todo.verify and not todo.verify_by_agent else None,
         "flags": list(todo.flags),
@@ -93,7 +93,7 @@ def _how_proved(done: "Sequence[ReportedTodo]") -> list[str]:
         return ["Each passed a check of its own."]
     if not checked:
         return ["None was proved by a check of its own."]
-    return [f"{checked:,} passed a check, and {len(done) - checked:,} only claimed to be done."]
+    return [f"Of those done, {checked:,} proved by a check, and {len(done) - checked:,} only claimed."]
 
 
 def _reviews(rounds: int) -> list[str]:

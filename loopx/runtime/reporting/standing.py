@@ -80,13 +80,14 @@ def spending(state: State, facts: "CostFacts") -> str:
     totals, limit = state.totals, state.goal.max_cost_usd
     turns, unknown = words.count(totals.turns, "turn"), facts["unknown_turns"]
     if unknown and not totals.cost_usd:
-        return f"It has taken {turns}, at an unknown cost."
+        return f"The goal has taken {turns}, at an unknown cost."
     budget = "" if limit is None else f" of {words.dollars(limit)}"
     doubts = [f"the cost of {words.count(unknown, 'turn')} is unknown"] if unknown else []
     if facts["is_estimate"]:
-        doubts.append("some of that is an estimate")
+        doubts.append("that includes estimates")
     return (
-        "; ".join([f"It has taken {turns} and {words.cost(totals.cost_usd, facts)}{budget}", *doubts]) + "."
+        "; ".join([f"The goal has taken {turns} and {words.cost(totals.cost_usd, facts)}{budget}", *doubts])
+        + "."
     )
 
 

@@ -6,6 +6,7 @@ from loopx.control_plane.model.records import Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut
 from loopx.control_plane.transitions.subjects.kinds import kind_of, text_of
+from loopx.runtime.reporting import words
 from loopx.system import secrets
 
 TITLE_BYTES = 160
@@ -21,17 +22,17 @@ class Titles:
     def mask(self, text: str) -> str:
         return secrets.mask(text, self._secrets)
 
-    def of_text(self, text: str) -> str:
-        return cut(self.mask(text).strip().partition("\n")[0].strip(), TITLE_BYTES)
+    def of_text(self, text: str, todo_id: str = "") -> str:
+        return cut(words.title(self.mask(text), todo_id), TITLE_BYTES)
 
     def learn(self, todos: Iterable[Todo]) -> None:
         """Closed todos that are at hand need not be looked up."""
-        self._known.update({todo.todo_id: self.of_text(todo.text) for todo in todos})
+        self._known.update({todo.todo_id: self.of_text(todo.text, todo.todo_id) for todo in todos})
 
     def of(self, subject: str) -> str:
         """For any subject, open or closed."""
         if subject not in self._known:
-            self._known[subject] = self.of_text(self._text(subject) or subject)
+            self._known[subject] = self.of_text(self._text(subject) or subject, subject)
         return self._known[subject]
 
     def _text(self, subject: str) -> str | None:

@@ -37,6 +37,11 @@ class Story(NamedTuple):
     reported_at: float | None
     happenings: list[Happening]  # the oldest first
 
+    @property
+    def evidence(self) -> str:
+        reports = (one.detail for one in self.happenings if one.event == "turn.reported")
+        return str(next(reports, {}).get("evidence", ""))
+
 
 class _Seen(NamedTuple):
     turn: Turn
@@ -128,7 +133,8 @@ class TurnLog:
         }
 
     def _lingers(self, turn: Turn) -> bool:
-        """Whether its agent has yet to end. Most hosts tell a turn's cost only then."""
+        """Whether its agent has yet to end, or the cost that most hosts tell only then is yet to be kept."""
         path = self.transcript(turn)
-        session = record.load(path) if path else None
-        return session is not None and session.result.ending == "lost"
+        if (session := record.load(path) if path else None) is None:
+            return False
+        return session.result.ending == "lost" or session.result.usage.cost_usd not in (None, turn.cost_usd)

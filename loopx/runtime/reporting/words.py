@@ -1,5 +1,6 @@
 """How amounts, times and outcomes are put for people: the same on a terminal, in Markdown and in HTML."""
 
+import re
 import time
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from loopx.control_plane.model.values import DAY, HOUR, MINUTE, instant
 if TYPE_CHECKING:
     from loopx.runtime.results import Action, CostFacts, TurnRow
 
+COLOURS = {"good": "green", "waiting": "yellow", "bad": "red", "neutral": "", "active": "blue"}
 FAILURES = {"ran": "failed", "check": "check failed", "landing": "not landed"}
 TONES = {
     **{str(name): str(row.tone) for name, row in OUTCOMES.items()},
@@ -27,6 +29,15 @@ def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
 
 
+def title(text: str, todo_id: str = "") -> str:
+    """The first line, without a plan's own label and mark in front of it, as in `T014 [P]`."""
+    first = text.strip().partition("\n")[0].strip()
+    label = todo_id if re.search(r"\d", todo_id) else ""  # an id such as `docs` may well be the first word
+    rest = first.removeprefix(label)
+    bare = rest.lstrip(":. ") if label and rest != first and re.match(r"[:.]? ", rest) else first
+    return bare.removeprefix("[P] ") or first
+
+
 def dollars(amount: float) -> str:
     """Something spent never reads as nothing."""
     return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
@@ -43,6 +54,10 @@ def turn_cost(turn: "TurnRow") -> str:
     if turn["cost_usd"] is None:
         return "unknown" if turn["is_charged"] or turn["voided"] else ""
     return f"~{dollars(turn['cost_usd'])}" if turn["is_estimate"] else dollars(turn["cost_usd"])
+
+
+def turn_cost_in_words(turn: "TurnRow") -> str:
+    return turn_cost(turn).replace("unknown", "cost unknown").replace("~", "about ")
 
 
 def outcome(turn: "TurnRow") -> str:

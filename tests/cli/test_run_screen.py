@@ -1,0 +1,69 @@
+"""What `run` shows, on a real terminal and off one."""
+
+import json
+import re
+
+import pytest
+
+from tests.cli.screens import Terminal
+from tests.hosts.support import fake_host, posix_only
+from tests.landing.project import CHECK, DONE
+
+pytestmark = posix_only
+
+
+def test_a_terminal_shows_the_work_then_what_needs_you_and_ends_with_the_next_command(project):
+    call = {"type": "tool_use", "id": "t", "name": "Bash", "input": {"command": "pytest \x1b[2J [red]"}}
+    events = [
+        {"type": "assistant", "message": {"id": "m", "usage": {}, "content": [call]}},
+        {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "t"}]}},
+    ]
+    (project.out / "events").write_text("".join(json.dumps(event) + "\n" for event in events))
+    wait = 'for _ in $(seq 600); do [ -e "$OUT/go" ] && break; sleep 0.05; done'
+    result = '{"type": "result", "total_cost_usd": 1.25, "usage": {"input_tokens": 9}}'
+    fake_host(project, "claude", f"cat $OUT/events; {wait}; touch $LOOPX_TURN_ID; {DONE}; echo '{result}'")
+    project.add("Write the lexer " + "很长" * 40)
+    project("gate ask 'Which index?' --blocks", project.add("Publish"))
+    with Terminal(project, "run --host claude --workers 2 --no-review --max-cost-usd 20") as terminal:
+        screen = terminal.wait_for(r"└ pytest \x1b[2J [red]", "Needs you: Which index?", " waiting: ")
+        assert "0 of 2 done" in screen
+        assert re.search(r"^default-\d +\d+s  turn 1  Write the lexer .*…$", screen, re.MULTILINE)
+        (project.out / "go").touch()
+        terminal.wait_for("1 of 2 done · $1.25 of $20.00", "default-1, default-2 waiting")
+        terminal.read(0.7)
+        assert terminal.read(1.2) == b""  # an idle screen is not drawn again
+        project("gate answer gate-1 --text PyPI")
+        screen = terminal.ended()
+    assert "Needs you" not in screen
+    assert "The goal is closed. 2 of 2 todos done." in screen
+    assert screen.endswith("Next:\n  git merge loopx/g")
+    assert not terminal.screen.cursor.hidden
+
+
+def test_off_a_terminal_each_event_is_a_line(project, capsys):
+    project("goal set --verify", CHECK)
+    project.todo("one", f"await two-began; echo one > a.txt; {DONE}; touch $OUT/one-landed")
+    tries = f"{DONE}; echo BROKEN > a.txt; {DONE}; echo both > a.txt; {DONE}"
+    project.todo("two", f"touch $OUT/two-began; await one-landed; echo two > a.txt; {tries}")
+    summary = project.run("--workers 2")
+    said = [row[9:] for row in capsys.readouterr().err.splitlines() if row[9:].startswith("turn 2")]
+    expected = [
+        r"turn 2 began: Do two \(default-\d, command\)",
+        "turn 2 was sent back, and did not land: .*conflict in a.txt",
+        "turn 2 was sent back, as a check failed: ! grep .*",
+        rf"turn 2 done: Do two \(landed as {project.shown('two')['commit'][:7]}, \d+s, cost unknown\)",
+    ]
+    assert re.fullmatch("\n".join(expected), "\n".join(said))
+    assert summary["next_command"] == "git merge loopx/g"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [("--max-turns 1", "loopx run"), ("--max-cost-usd 1", "loopx goal set --max-cost-usd")],
+)
+def test_a_run_that_stops_early_says_how_to_go_on(world, options, words):
+    world.add("a")
+    world.add("b")
+    text = world.text(f"run {options} --agent-cmd", f"{DONE} --cost-usd 1")
+    assert "1 of 2 todos done" in text
+    assert text.splitlines()[-1].strip().startswith(words)
