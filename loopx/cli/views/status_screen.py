@@ -112,13 +112,14 @@ def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
     if goal["latest_turns"]:
         yield "Recent", [*_sparkline(goal["recent_outcomes"]), ("  (tall: done, flat: a stall)", "dim")]
     outcomes = [words.judged(turn["outcome"], stalled=turn["stalled"]) for turn in goal["latest_turns"]]
+    number_cells = max((len(str(turn["number"])) for turn in goal["latest_turns"]), default=0)
     outcome_cells = max(map(len, outcomes), default=0)
     for turn, outcome in zip(goal["latest_turns"], outcomes, strict=True):
         yield (
             "",
             [
                 (f"{_relative(turn['at'], now):<9}", "dim"),
-                (f"turn {turn['number']}  " if turn["number"] else "", "dim"),
+                (f"turn {turn['number']:<{number_cells}}  " if turn["number"] else "", "dim"),
                 word(f"{outcome:<{outcome_cells}}  "),
                 turn["title"],
                 (f"  {turn['evidence']}", "dim"),

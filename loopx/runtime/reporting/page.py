@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
-from markupsafe import Markup
 
 from loopx.control_plane.model.values import inert
 from loopx.errors import LoopxError
@@ -50,12 +49,11 @@ def render(log: TurnLog, stories: Sequence[Story], report: "Report") -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(os.path.dirname(__file__)),
         autoescape=True,
-        finalize=_without_controls,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(
+    page = environment.get_template("page.html").render(
         report=report,
         turns=turns,
         other_turns=[number for number in turns if number not in on_todos],
@@ -64,6 +62,7 @@ def render(log: TurnLog, stories: Sequence[Story], report: "Report") -> str:
         words=words,
         meanings=MEANINGS,
     )
+    return inert(page)  # escaping leaves direction overrides alone, which can make code read as other code
 
 
 def _share(characters: int, among: int) -> int:
@@ -78,8 +77,3 @@ def _patch(text: str, share: int) -> Patch:
         sum(len(one.lines) for one in whole if one.kind == "removed"),
         len(text) > share,
     )
-
-
-def _without_controls(value: object) -> object:
-    """Escaping leaves direction overrides alone, and they can make code read as other code."""
-    return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value

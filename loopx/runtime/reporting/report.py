@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from loopx.control_plane.model.records import Todo
+from loopx.control_plane.model.records import REVIEW, Todo
 from loopx.control_plane.model.values import cut_middle, iso
 from loopx.control_plane.transitions import quota
 from loopx.runtime.reporting import branch, needs, standing, words
@@ -42,7 +42,7 @@ def build(log: TurnLog, stories: Sequence[Story], capabilities: Sequence[str]) -
             standing.why(tx, needed, capabilities),
             " ".join([standing.progress(state), *_how_proved(todos["done"])]),
             standing.proof(check),
-            *_reviews(state.totals.review_rounds),
+            *_reviews(turns),
             standing.spending(state, cost),
             *standing.whereabouts(landed),
         ],
@@ -96,5 +96,6 @@ def _how_proved(done: "Sequence[ReportedTodo]") -> list[str]:
     return [f"Of those done, {checked:,} proved by a check, and {len(done) - checked:,} only claimed."]
 
 
-def _reviews(rounds: int) -> list[str]:
-    return [f"An agent reviewed the whole change, in {words.count(rounds, 'round')}."] if rounds else []
+def _reviews(turns: "Sequence[TurnRow]") -> list[str]:
+    numbers = [turn["number"] for turn in turns if turn["subject"] == REVIEW and turn["outcome"] == "done"]
+    return [f"An agent reviewed the change, last in turn {numbers[-1]}."] if numbers else []

@@ -41,7 +41,9 @@ def why(tx: Transaction, needs: Needs, capabilities: Sequence[str]) -> str:
         return "The work has stopped, and needs you."
     verdict = decide(Situation(state, Request(None, capabilities), tx.now)).verdict
     if verdict.should_run or verdict.row.decision == "repair":
-        return "There is more to do, and no turn is running."
+        is_unclosed = state.totals.done and not (state.todos or state.messages)
+        left = "The goal is not closed yet" if is_unclosed else "There is more to do"
+        return f"{left}, and no turn is running."
     if verdict.row.state == "operator_gate":
         return "The work waits for your answer."
     return mask(
