@@ -75,7 +75,7 @@ COUNTED_EACH_TIME = ("episode ", "memory record", "monitor poll")
 # These only read the state, or write to it through the commands above.
 OTHERS = {
     *(name for name in COMMANDS if name.endswith((" list", " show", "status", " scores", " plan"))),
-    *("history", "evidence", "explain", "replay", "export", "schema", "heartbeat-prompt"),
+    *("log", "report", "history", "evidence", "explain", "replay", "export", "schema", "heartbeat-prompt"),
     *("run", "hook", "mcp", "demo", "install", "uninstall", "check", "settings accept", "plan draft"),
     *("diff", "revert"),  # they need a branch; see tests/landing
     "chat sync",  # tests/chat kills it at each write
