@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from loopx.control_plane.model.records import REVIEW, Todo
 from loopx.control_plane.model.values import cut_middle, iso
 from loopx.control_plane.transitions import quota
-from loopx.runtime.reporting import branch, needs, standing, words
+from loopx.runtime.reporting import branch, needs, standing
 from loopx.runtime.reporting.turn_log import Story, TurnLog
 from loopx.runtime.views import archived
 
