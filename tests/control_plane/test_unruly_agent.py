@@ -70,6 +70,10 @@ LISTS = ("after", "required_capabilities", "write_scopes", "excluded_agents")
 
 def arguments(parameter, random):
     """The words that give a parameter some value."""
+    if parameter.name == "follow":  # it would wait for ever
+        return []
+    if parameter.name == "markdown":
+        return [parameter.flag, "--format=json"]
     if parameter.kind is bool:
         return [parameter.flag]
     values = [*parameter.choices, *VALUES.get(parameter.name, BY_TYPE.get(parameter.kind, ()))]
