@@ -1,12 +1,12 @@
 """The manual's examples run, its links lead somewhere, and what is generated is current."""
 
-from datetime import datetime
 import json
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from datetime import datetime
 
 import pytest
 from markdown_it import MarkdownIt

@@ -23,7 +23,6 @@ def test_a_refused_closeout_names_a_way_to_close(world):
 
 
 def test_a_failing_check_runs_once_for_each_change_and_the_owner_is_told_which(world):
-    world.env["LOOPX_VERIFY_EACH"] = "0"  # so that only closing runs it
     world("goal set --verify", CHECK)
     world.add("Work")
     runs = world.project.parent / "runs"
@@ -32,7 +31,7 @@ def test_a_failing_check_runs_once_for_each_change_and_the_owner_is_told_which(w
         assert tick(world, DONE)["ok"]
         counts.append(len(lines_of(runs)))
         world.wait(hours=1)
-    assert counts == [1, 2, 3, 3, 3, 3]  # after the todo and after each of two planning turns
+    assert counts == [2, 3, 4, 4, 4, 4]  # at the start, after the todo, and after two planning turns
     assert len(world("history --kind check.failed")["events"]) == 3
     [question] = needs(world)
     assert "test -f seal" in question["text"]

@@ -1,6 +1,6 @@
 """A goal's life: pausing, closing, and the check that it must pass to close."""
 
-from loopx.control_plane.model.records import PLAN, Alert, GoalCheck
+from loopx.control_plane.model.records import PLAN, Alert, GoalCheck, Totals
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.vocabulary import GoalStatus
 from loopx.control_plane.transitions import guard
@@ -26,9 +26,15 @@ def set_status(state: State, status: GoalStatus, now: float) -> None:
     if status == "closed":
         guard.retire(state, PLAN)
         state.alerts.clear()
-        cost = f"; cost: ${totals.cost_usd:.2f}" if totals.cost_usd else ""
+        cost = f"; cost: {_cost_so_far(totals)}" if totals.cost_usd else ""
         state.news["closed"] = f"The goal is closed. Todos done: {totals.done}; turns: {totals.turns}{cost}."
     state.touch(now)
+
+
+def _cost_so_far(totals: Totals) -> str:
+    if totals.priced_turns < totals.turns:
+        return f"at least ${totals.cost_usd:.2f}"
+    return f"about ${totals.cost_usd:.2f}" if totals.has_estimates else f"${totals.cost_usd:.2f}"
 
 
 def alert(state: State, key: str, new: Alert) -> None:

@@ -9,9 +9,8 @@ from loopx.agents import catalog, session
 from loopx.agents.events import AgentResult
 from loopx.agents.program import Launch
 from loopx.control_plane.model.outcomes import Report
-from loopx.control_plane.model.records import PLAN, REVIEW, Turn
+from loopx.control_plane.model.records import REVIEW, Turn
 from loopx.control_plane.transitions import cooldowns, turns
-from loopx.control_plane.transitions.subjects.kinds import text_of
 from loopx.errors import LoopxError
 from loopx.hosts import prompts
 from loopx.hosts.driver import endings, launching, requests, settlement
@@ -38,7 +37,6 @@ class DrivenTurn:
             turn = tx.state.turn_of(tx.agent_id)
             assert turn is not None
             self.turn, self.name, self.goal = turn, turn.turn_instance_id, tx.state.goal
-            self.text = turn.reason if turn.subject == PLAN else text_of(tx.state, turn.subject) or ""
             self.agent = shared.roster.pick(tx.state, turn, tx.now)
             todo = tx.state.todos.get(turn.subject)
         self.checks = [todo.verify if todo and not todo.verify_by_agent else None, self.goal.verify]

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.model.outcomes import Report
-from loopx.control_plane.model.records import Landed, Todo, Turn
+from loopx.control_plane.model.records import Goal, Landed, Todo, Turn
 from loopx.control_plane.model.vocabulary import Flag
+from loopx.control_plane.transitions import goals
 from loopx.hosts.driver.sites import silence
 from loopx.hosts.driver.sites.base import Site, Workplace, too_slow
 from loopx.runtime import checks
@@ -32,12 +33,15 @@ def _is_green(ctx: Context) -> bool:
 
 
 class InTree(Site):
+    _after_last_todo: "tuple[str | None, Check] | None" = None  # the files, and the goal's check on them
+
     def prepare(self) -> list[str]:
         with self.ctx.write() as tx:
             if not (goal := tx.state.goal).works_in_tree:
                 tx.state.goal = goal._replace(works_in_tree=True, branch="")
                 tx.commit("goal.in_tree")
-        if goal.verify and self.rules.verify_each and not _is_green(self.ctx):
+            is_known_red = goals.failed_check(tx.state) is not None
+        if goal.verify and self.rules.verify_each and not (is_known_red or _is_green(self.ctx)):
             check = self.check_goal(goal)
             if check["exit_code"] is None:
                 raise too_slow(goal)
@@ -47,6 +51,24 @@ class InTree(Site):
     @contextmanager
     def workplace(self, turn: Turn) -> Iterator[Workplace]:
         yield _SharedTree(self, turn)
+
+    def note_goal_check(self, check: "Check") -> None:
+        with self.ctx.read() as tx:
+            is_last, root = len(tx.state.todos) == 1, self.ctx.work_root(tx.state.goal)
+        self._after_last_todo = (fingerprint(root), check) if is_last else None
+
+    def check_goal(self, goal: Goal) -> "Check":
+        """Closing follows the last todo at once, and need not check the same files again."""
+        files, check = self._after_last_todo or (None, None)
+        self._after_last_todo = None
+        if (
+            files
+            and check
+            and check["command"] == goal.verify
+            and files == fingerprint(self.ctx.work_root(goal))
+        ):
+            return check
+        return super().check_goal(goal)
 
     def run_checks(self, commands: Sequence[str]) -> "list[Check]":
         goal = self.ctx.peek()
@@ -119,6 +141,7 @@ class _SharedTree:
         if is_binding and not last["passed"]:
             raise checks.broke_goal_check(last)
         _note_green(self._ctx, command if last["passed"] else "")
+        self._site.note_goal_check(last)
         if last["passed"]:
             return [] if first["passed"] else ["flaky"]
         return ["red"] if expects_red else []
