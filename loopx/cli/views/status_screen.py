@@ -132,7 +132,7 @@ def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
     for text in goal["news"]:
         yield "News", [text]
     if goal["news"]:
-        yield "", [(f"`loopx notify` shows all {goal['news_total']} whole, and clears them", "dim")]
+        yield "", [(f"`loopx notify` shows the news in full ({goal['news_total']}), and clears it", "dim")]
     for signal in goal["signals"]:
         yield "Loop", [(f"{cut_to(signal['title'], 20)}: ", "red"), signal["message"]]
 

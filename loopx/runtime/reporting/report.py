@@ -90,9 +90,9 @@ def _how_proved(done: "Sequence[ReportedTodo]") -> list[str]:
     if not done:
         return []
     if checked == len(done):
-        return ["Each passed a check of its own."]
+        return ["Each passed your check for it."]
     if not checked:
-        return ["None was proved by a check of its own."]
+        return ["None had a check of yours to prove it."]
     return [f"Of those done, {checked:,} proved by a check, and {len(done) - checked:,} only claimed."]
 
 
