@@ -6,7 +6,20 @@ import platform
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import fleet, growth_cases, interfaces, peer, plans, reports, scale, timing
+from scripts.benchmarks import (
+    fleet,
+    growth_cases,
+    interfaces,
+    landing,
+    peer,
+    plans,
+    reports,
+    runners,
+    running,
+    scale,
+    shapes,
+    timing,
+)
 from scripts.benchmarks.states import States
 
 SECTIONS = {
@@ -16,7 +29,12 @@ SECTIONS = {
     "mcp": interfaces.mcp,
     "python": interfaces.python,
     "driver": interfaces.driver,
+    "forwarded": running.forwarded,
+    "journal": running.journal,
+    "idle": running.idle,
+    "landing": landing.landing,
     "scale": scale.growth,
+    "shapes": shapes.shapes,
     "tenfold": growth_cases.tenfold,
     "history": scale.whole_history,
     "plans": plans.plans,
@@ -37,6 +55,10 @@ parser.add_argument(
     "--peer", action="store_true", help="also run the original LoopX, which needs Node 22.22+"
 )
 parser.add_argument("--peer-program", help="its `loopx`; by default 2.1.1 is installed from PyPI")
+parser.add_argument(
+    "--rivals", action="store_true", help="in `landing`, also run Ralphy and Ralph TUI (750 MB from npm)"
+)
+parser.add_argument("--rivals-folder", type=Path, help="where npm has installed them already")
 options = parser.parse_args()
 if unknown := set(options.sections) - set(SECTIONS):
     parser.error(f"no such section: {', '.join(unknown)}")
@@ -45,7 +67,12 @@ for name in [name for name in os.environ if name.startswith("LOOPX_")]:
 timing.RUNS = options.runs
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
 with tempfile.TemporaryDirectory(prefix="loopx-bench-") as folder:
-    states = States(Path(folder), options.keep, 100_000 if options.full else 5_000)
+    rivals = options.rivals_folder and options.rivals_folder.resolve()
+    if options.rivals and not rivals:
+        runners.install_rivals(rivals := Path(folder, "rivals"))
+    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME"):  # so that no run meets the user's own
+        os.environ[name] = folder
+    states = States(Path(folder), options.keep, 100_000 if options.full else 5_000, rivals)
     if options.peer or options.peer_program:
         peer.compare(states, options.peer_program)
     for name in options.sections or SECTIONS:

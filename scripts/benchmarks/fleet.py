@@ -35,7 +35,7 @@ def throughput(states):
                 names = [f"fleet-{goals}-{n}" for n in range(goals)]
                 for name in names:
                     new_goal(ctx := Context(goal_id=name, **place))
-                    add_todos(ctx, WORKERS * TURNS_EACH // goals, chains=False)
+                    add_todos(ctx, WORKERS * TURNS_EACH // goals, chain=1)
                 seats = [{"goal_id": names[n % goals], "agent_id": f"w{n}", **place} for n in range(WORKERS)]
                 starts, ends = zip(*pool.map(_work, seats), strict=True)
                 rate = WORKERS * TURNS_EACH / (max(ends) - min(starts))

@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 
+from scripts.benchmarks.plans import chained_turn
 from scripts.benchmarks.scale import whole_turn
 from scripts.benchmarks.states import serial
 from scripts.benchmarks.timing import figure, heading, loopx, medians, run, timed
@@ -41,7 +42,7 @@ def compare(states, program):
         original("bootstrap --project . --objective Bench")
         original("register-agent --agent-id a --execute")
         added = [original(f"todo add --role agent --text 'Item {n}' --claimed-by a") for n in range(10)]
-        _report(states.get("todos", 10), original, json.loads(added[0])["todo_id"])
+        _report(states, original, json.loads(added[0])["todo_id"])
     finally:
         for note in home.glob(
             "loopx-effect-runtime-*/runtime-*.json"
@@ -50,7 +51,10 @@ def compare(states, program):
                 os.kill(json.loads(note.read_text())["pid"], signal.SIGTERM)
 
 
-def _report(ours, original, todo_id):
+def _report(states, original, todo_id):
+    ours, chained = states.get("todos", 10), states.get("todos", 10)
+    loopx("quota should-run --begin-turn", chained)
+
     def original_turn():
         turn = f"--agent-id a --todo-id {todo_id} --turn-instance-id T{next(serial)}"
         lines = (
@@ -69,13 +73,19 @@ def _report(ours, original, todo_id):
             "our status, as text": partial(timed, loopx, "status --format text", ours),
         }
     )
-    times |= medians({"their whole turn": original_turn, "our whole turn": partial(whole_turn, ours)}, TURNS)
+    turns = {
+        "their whole turn": original_turn,
+        "our turn in two commands": partial(whole_turn, ours),
+        "our turn in one command": partial(chained_turn, chained),
+    }
+    times |= medians(turns, TURNS)
     for name, spent in times.items():
         figure(name, spent, "ms")
     figure("their packet", sizes[0], "bytes")
     figure("our packet", sizes[1], "bytes")
-    figure("should-run", times["their should-run"] / times["our should-run"], "times faster", at_least=10)
-    figure("a whole turn", times["their whole turn"] / times["our whole turn"], "times faster", at_least=10)
+    figure("should-run", times["their should-run"] / times["our should-run"], "times faster", at_least=12)
+    for name, target in (("our turn in two commands", 10), ("our turn in one command", 25)):
+        figure(name, times["their whole turn"] / times[name], "times faster", at_least=target)
     figure("the packet", sizes[0] / sizes[1], "times smaller", at_least=10)
     figure(
         "text status", times["our status, as text"] / times["their should-run"], "of their should-run", 0.4

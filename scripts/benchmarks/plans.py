@@ -10,8 +10,6 @@ from scripts.benchmarks.states import serial
 from scripts.benchmarks.timing import FLOORS, figure, heading, loopx, medians, ratio, timed
 
 ASK = "quota should-run"
-# The original's shortest turn, in write floors: 3,200 ms where the floor was 85 ms. --peer measures it.
-ORIGINAL_IN_FLOORS = 3200 / 85
 
 
 def with_plan(states, count):
@@ -47,9 +45,6 @@ def one_command(states):
     figure("write floor", times["write floor"], "ms")
     for name in measures:
         ratio(times, name, "write floor")
-    original = ORIGINAL_IN_FLOORS * times["write floor"]
-    for name in ("as JSON", "with its brief"):
-        figure(f"{name}, to the original's scaled time", original / times[name], "times faster", at_least=25)
 
 
 def following(states):

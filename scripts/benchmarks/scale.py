@@ -53,11 +53,6 @@ def growth(states):
         for name, (_, limit) in projects.items():
             ratio(times, name, "10 todos", limit)
 
-    heading("should-run, when every todo waits for credentials")
-    waiting = {"10 todos": states.get("todos", 10), "10,000 todos": states.get("waiting", 10_000)}
-    times = medians({name: partial(timed, loopx, ASK, project) for name, project in waiting.items()})
-    ratio(times, "10,000 todos", "10 todos", 2)
-
     heading("episode note")
     noted = {
         "10 todos": ("todos", 10),

@@ -5,6 +5,7 @@ import json
 import shutil
 
 from loopx.commands import Context, backlog, episode, gate, goal, monitor, quota, scheduler, settlement, todo
+from loopx.control_plane.model.values import instant, iso
 
 serial = itertools.count()
 
@@ -13,11 +14,11 @@ def new_goal(ctx):
     goal.init(ctx, objective="Ship the parser", max_turns="none", compute=1000)
 
 
-def add_todos(ctx, count, *, chains=True, prefix="t"):
-    """In chains of ten, at mixed priorities."""
+def add_todos(ctx, count, *, chain=10, prefix="t"):
+    """In chains of dependencies, at mixed priorities."""
     with open(f"{ctx.cwd}/issues.jsonl", "w") as file:
         for n in range(count):
-            after = [{"depends_on_id": f"{prefix}-{n - 1}", "type": "blocks"}] if chains and n % 10 else []
+            after = [{"depends_on_id": f"{prefix}-{n - 1}", "type": "blocks"}] if n % chain else []
             title = f"Handle case {n} of the grammar, with a test"
             issue = {"id": f"{prefix}-{n}", "title": title, "priority": n // 10 % 5, "dependencies": after}
             print(json.dumps(issue), file=file)
@@ -29,20 +30,13 @@ def turn(ctx):
     assert settlement.settle(ctx, outcome="done", evidence="12 tests pass", tokens=50_000, cost_usd=0.3)["ok"]
 
 
-def _todos(ctx, count):
-    add_todos(ctx, count)
-
-
-def add_checklist(ctx, count, fields):
+def add_checklist(ctx, count, fields, text=""):
     """Todos `t0`, `t1`, ... through an exported checklist, which can hold any field."""
     with open(f"{ctx.cwd}/TODO.md", "w") as file:
         for n in range(count):
-            print(f"- [ ] Item {n} <!-- loopx todo_id=t{n} {fields.format(n=n)} -->", file=file)
+            own = fields.format(n=n, time=iso(instant("2100-01-01T00:00Z") + 60 * n))
+            print(f"- [ ] Item {n} {text}<!-- loopx todo_id=t{n} {own} -->", file=file)
     backlog.import_(ctx, "TODO.md")
-
-
-def _waiting(ctx, count):
-    add_checklist(ctx, count, "required_capabilities=credentials")
 
 
 def _turns(ctx, count):
@@ -77,8 +71,7 @@ def _busy(ctx, count):
 
 
 BUILDERS = {
-    "todos": _todos,
-    "waiting": _waiting,
+    "todos": add_todos,
     "turns": _turns,
     "notes": _notes,
     "goals": _goals,
@@ -87,8 +80,8 @@ BUILDERS = {
 
 
 class States:
-    def __init__(self, folder, keep, long):
-        self.folder, self.built, self.long = folder, keep or folder, long
+    def __init__(self, folder, keep, long, rivals=None):
+        self.folder, self.built, self.long, self.rivals = folder, keep or folder, long, rivals
 
     def get(self, kind, count):
         """A copy of its own of a project with `count` of `kind`."""

@@ -1,0 +1,69 @@
+"""Backlogs of 10,000 todos in many shapes, against a backlog of ten."""
+
+from functools import partial
+from pathlib import Path
+
+from loopx.commands import Context, gate, plan, task_lease, todo
+from scripts.benchmarks.states import BUILDERS, add_checklist, add_todos, serial
+from scripts.benchmarks.timing import heading, loopx, medians, ratio, timed
+
+ASK = "quota should-run"
+KILOBYTE = "The grammar has one more case, which needs a rule, an error message and a test. " * 13
+
+
+def with_fields(fields, text=""):
+    return partial(add_checklist, fields=fields, text=text)
+
+
+def followed(item):
+    def build(ctx, count):
+        items = (item.format(n=n + 1, text=KILOBYTE) for n in range(count))
+        Path(ctx.cwd, "PLAN.md").write_text("# Parser\n\n" + "".join(items))
+        plan.sync(ctx, "PLAN.md")
+
+    return build
+
+
+def _all_gated(ctx, count):
+    add_checklist(ctx, count, "")
+    for start in range(0, count, 100):
+        gate.ask(ctx, f"Go on from {start}?", blocks=[f"t{n}" for n in range(start, start + 100)])
+
+
+def _scopes_under_a_lease(ctx, count):
+    add_checklist(ctx, count, "write_scopes=src/part{n}")
+    task_lease.acquire(ctx.derive(agent_id="peer"), "t0", write_scope=["src"], ttl="1000d")
+
+
+SHAPES = {
+    "chains of ten": add_todos,
+    "one long chain": partial(add_todos, chain=10**6),
+    "all claimed by a peer": with_fields("claimed_by=peer"),
+    "a kilobyte of text each": with_fields("", KILOBYTE),
+    "each waiting for credentials": with_fields("required_capabilities=credentials"),
+    "each waiting for its own time": with_fields("not_before={time}"),
+    "all gated": _all_gated,
+    "a write scope each": with_fields("write_scopes=src/part{n}/*.py"),
+    "write scopes, all under a peer's lease": _scopes_under_a_lease,
+    "a followed plan of bullets": followed("- [ ] Handle case {n} of the grammar\n"),
+    "a followed plan in order": followed("- [ ] T{n:05} Handle case {n} of the grammar\n"),
+    "a followed plan with long sections": followed("## Task {n}: Case {n}\n\n{text}\n\n- [ ] Do it\n\n"),
+}
+BUILDERS.update(SHAPES)
+
+
+def _whole_turn(project):
+    """On the shape's own work, if any can run; else on a todo that comes after all the others."""
+    ctx = Context(cwd=project)
+    todo.add(ctx, f"Refill {next(serial)}", priority="P4")
+    spent = timed(loopx, f"{ASK} --begin-turn", project)
+    return spent + timed(loopx, "settle --outcome done --evidence '12 tests pass'", project)
+
+
+def shapes(states):
+    projects = {"10 todos": states.get("todos", 10)} | {name: states.get(name, 10_000) for name in SHAPES}
+    for title, measure in (("should-run", partial(timed, loopx, ASK)), ("A whole turn", _whole_turn)):
+        heading(f"{title}, with 10,000 todos")
+        times = medians({name: partial(measure, project) for name, project in projects.items()})
+        for name in projects:
+            ratio(times, name, "10 todos", 2)
