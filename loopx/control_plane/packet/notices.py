@@ -31,13 +31,16 @@ def standing(state: State, caller: Caller, gates: Iterable[Gate], now: float) ->
     if state.goal.status == "closed":
         return []
     stopped = [Notice(key, "stopped", alert.text, alert.command) for key, alert in state.alerts.items()]
-    asked = [Notice(gate.gate_id, "gate", gate.question, _answer(caller, gate)) for gate in gates]
-    return [*stopped, *_limits(state, caller, now), *asked]
+    return [*stopped, *_limits(state, caller, now), *_questions(caller, gates)]
 
 
-def _answer(caller: Caller, gate: Gate) -> str:
+def _questions(caller: Caller, gates: Iterable[Gate]) -> Iterator[Notice]:
     """loopx asks for a yes. What someone else asks may need words."""
-    return f"{caller.answer_gate(gate).command} {IN_WORDS if gate.cause == 'asked' else '--approve'}"
+    # Quoted once, as there may be thousands of gates. An id needs no quoting.
+    before, _, after = caller.command("gate", "answer", "ID").partition(" ID ")
+    for gate in gates:
+        answer = IN_WORDS if gate.cause == "asked" else "--approve"
+        yield Notice(gate.gate_id, "gate", gate.question, f"{before} {gate.gate_id} {after} {answer}")
 
 
 def _limits(state: State, caller: Caller, now: float) -> Iterator[Notice]:
