@@ -1,6 +1,7 @@
 """Records to bytes and back. A sealed line is a JSON object whose last field is the CRC-32 of the rest."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any, NotRequired, TypedDict, cast
 from zlib import crc32
 
@@ -114,6 +115,34 @@ def decode_rows(table: str, rows: dict[str, Any]) -> dict[str, Any]:
     if (record_type := RECORD_TYPES.get(table)) is None:
         return rows
     return {key: record_type(**fields) for key, fields in rows.items()}
+
+
+def encode_table(table: str, rows: dict[str, Any]) -> bytes:
+    """For a checkpoint. Records go as their keys and a column for each field in use, which loads fastest."""
+    if (record_type := RECORD_TYPES.get(table)) is None:
+        return orjson.dumps(rows)
+    defaults = record_type._field_defaults
+    columns = {
+        name: column
+        for name, column in zip(record_type._fields, zip(*rows.values(), strict=True), strict=False)
+        if name not in defaults or column.count(defaults[name]) < len(column)
+    }
+    return orjson.dumps([list(rows), columns])
+
+
+def decode_table(table: str, document: bytes | memoryview) -> dict[str, Any]:
+    stored = orjson.loads(document)
+    if isinstance(stored, dict):  # plain values, or records as format 1 wrote them
+        return decode_rows(table, stored)
+    keys, columns = stored
+    record_type = RECORD_TYPES[table]
+    for name, default in record_type._field_defaults.items():
+        if name not in columns:
+            columns[name] = repeat(default, len(keys))
+        elif default == ():  # JSON has made each a list, and a record must equal the one that was written
+            columns[name] = [value or () for value in columns[name]]
+    records = zip(*(columns[name] for name in record_type._fields), strict=True)
+    return dict(zip(keys, map(record_type._make, records), strict=True))
 
 
 def encode_changes(changes: Changes) -> dict[str, Any]:

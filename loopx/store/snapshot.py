@@ -24,7 +24,7 @@ class Snapshot:
         self.tail_bytes = 0  # of the lines after the checkpoint
         self.has_draft = False  # holds changes that were never committed, so it must not be reused
         self._checkpoint_bytes = 0
-        self._documents: dict[str, bytes] = {}
+        self._documents: dict[str, bytes | memoryview] = {}
         self._deferred: dict[str, list[Commit]] = {}
         self._tables: dict[str, dict[str, Any]] = {}
         self._changed: set[str] = set()
@@ -32,9 +32,7 @@ class Snapshot:
     def rows(self, table: str) -> dict[str, Any]:
         rows = self._tables.get(table)
         if rows is None:
-            rows = self._tables[table] = codec.decode_rows(
-                table, orjson.loads(self._documents.get(table, b"{}"))
-            )
+            rows = self._tables[table] = codec.decode_table(table, self._documents.get(table, b"{}"))
             for commit in self._deferred.pop(table, ()):
                 _fold(table, rows, commit)
         return rows
@@ -79,12 +77,12 @@ class Snapshot:
 
     def dump(self, **extra: object) -> bytes:
         for table in self._changed:
-            self._documents[table] = orjson.dumps(codec.encode_rows(table, self.rows(table)))
+            self._documents[table] = codec.encode_table(table, self.rows(table))
         for table in [table for table, rows in self._tables.items() if not rows]:
             self._forget(table)
         self._changed.clear()
         tables = sorted(self._documents)
-        body = b"".join(self._documents[table] + b"\n" for table in tables)
+        body = b"\n".join([*(self._documents[table] for table in tables), b""])
         header = {"format": codec.FORMAT, "rev": self.revision, "peak": self.peak, "seal": self.seal}
         self._checkpoint_bytes, self.tail_bytes = len(body), 0
         return codec.seal({**header, **extra, "tables": tables, "tables_crc": crc32(body)}) + body
@@ -98,7 +96,9 @@ class Snapshot:
         stored_format = codec.require_format(header.get("format"), where)
         if header["tables_crc"] != crc32(memoryview(checkpoint)[end:]):
             return None
-        self._documents = dict(zip(header["tables"], checkpoint.split(b"\n")[1:], strict=False))
+        for table in header["tables"]:  # as views, since most calls read few of the bytes
+            start, end = end, checkpoint.index(b"\n", end) + 1
+            self._documents[table] = memoryview(checkpoint)[start : end - 1]
         if stored_format != codec.FORMAT:
             for table, document in self._documents.items():
                 rows = codec.upgrade_rows(table, orjson.loads(document), stored_format)

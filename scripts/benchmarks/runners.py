@@ -20,7 +20,7 @@ PROJECT = {
     "core.py": "def greet():\n    return 'hello'\n",
     "registry.txt": "first\n",
     "options.py": "OPTION_7 = None\n" + "# apart\n" * 12 + "OPTION_8 = None\n",
-    "check.py": "import glob\n\nfor name in glob.glob('part*.py'):\n    __import__(name.removesuffix('.py'))\n",
+    "check.py": "import glob, runpy\n\nfor name in glob.glob('part*.py'):\n    runpy.run_path(name)\n",
 }
 IMPORTS = f"{sys.executable} -BS check.py"
 

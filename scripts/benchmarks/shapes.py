@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from loopx.commands import Context, gate, plan, task_lease, todo
+from loopx.commands import Context, backlog, gate, plan, task_lease, todo
 from scripts.benchmarks.states import BUILDERS, add_checklist, add_todos, serial
 from scripts.benchmarks.timing import heading, loopx, medians, ratio, timed
 
@@ -35,6 +35,15 @@ def _scopes_under_a_lease(ctx, count):
     task_lease.acquire(ctx.derive(agent_id="peer"), "t0", write_scope=["src"], ttl="1000d")
 
 
+def _a_gate_each(ctx, count):
+    comment = "<!-- loopx:todo todo_id={} role={} {} -->"
+    with open(f"{ctx.cwd}/GOAL.md", "w") as file:
+        for n in range(count):
+            print(f"- [ ] Item {n}", comment.format(f"t{n}", "agent", ""), file=file)
+            print(f"- [ ] Allow {n}?", comment.format(f"q{n}", "user", f"unblocks_todo_id=t{n}"), file=file)
+    assert backlog.import_(ctx, "GOAL.md")["gates_added"] == count
+
+
 SHAPES = {
     "chains of ten": add_todos,
     "one long chain": partial(add_todos, chain=10**6),
@@ -42,7 +51,8 @@ SHAPES = {
     "a kilobyte of text each": with_fields("", KILOBYTE),
     "each waiting for credentials": with_fields("required_capabilities=credentials"),
     "each waiting for its own time": with_fields("not_before={time}"),
-    "all gated": _all_gated,
+    "all gated, a hundred to a gate": _all_gated,
+    "a gate each": _a_gate_each,
     "a write scope each": with_fields("write_scopes=src/part{n}/*.py"),
     "write scopes, all under a peer's lease": _scopes_under_a_lease,
     "a followed plan of bullets": followed("- [ ] Handle case {n} of the grammar\n"),

@@ -5,7 +5,7 @@ import json
 import shutil
 
 from loopx.commands import Context, backlog, episode, gate, goal, monitor, quota, scheduler, settlement, todo
-from loopx.control_plane.model.values import instant, iso
+from loopx.control_plane.model.values import instant
 
 serial = itertools.count()
 
@@ -34,7 +34,7 @@ def add_checklist(ctx, count, fields, text=""):
     """Todos `t0`, `t1`, ... through an exported checklist, which can hold any field."""
     with open(f"{ctx.cwd}/TODO.md", "w") as file:
         for n in range(count):
-            own = fields.format(n=n, time=iso(instant("2100-01-01T00:00Z") + 60 * n))
+            own = fields.format(n=n, time=instant("2100-01-01T00:00Z") - 60 * n)
             print(f"- [ ] Item {n} {text}<!-- loopx todo_id=t{n} {own} -->", file=file)
     backlog.import_(ctx, "TODO.md")
 

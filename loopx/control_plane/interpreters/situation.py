@@ -1,14 +1,15 @@
 """A decision's whole input, with the look-ups that several layers share."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from loopx.control_plane.model.records import ASSUMED_CAPABILITIES, Gate, Todo
+from loopx.control_plane.model.records import ASSUMED_CAPABILITIES, Gate, Lease, Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import DAY, fingerprint
 from loopx.control_plane.model.verdict import Request, Verdict
 from loopx.control_plane.model.vocabulary import GateCause
-from loopx.control_plane.transitions.leases import ScopeTree
+from loopx.control_plane.transitions.leases import ScopeTree, in_the_way
 from loopx.control_plane.transitions.order import Order
 
 ABSENT_AFTER = DAY
@@ -36,6 +37,15 @@ class Situation:
     def held_scopes(self) -> ScopeTree:
         return ScopeTree(self.state.leases.values())
 
+    def lease_against(self, subject: str, scopes: Sequence[str]) -> Lease | None:
+        """The lease that keeps this agent off a subject."""
+        for lease in in_the_way(self.state, subject, scopes, self.held_scopes):
+            # An agent may begin a turn under a task lease of its own.
+            is_passable = lease.turn_instance_id is None and self.request.agent_id in (None, lease.agent_id)
+            if lease.expires_at > self.now and not is_passable:
+                return lease
+        return None
+
     def is_ready(self, todo: Todo) -> bool:
         """A todo behind an open one needs no verdict: the one that it waits for gets one."""
         if todo.places and self.order.ahead_of(todo):
@@ -47,33 +57,43 @@ class Situation:
         return filter(self.is_ready, sorted(self.state.todos.values()))
 
     def alike(self, todos: Iterable[Todo]) -> Iterator[tuple[Hashable, Todo]]:
-        """Each todo with a key. Ready todos with equal keys get the same verdict, but for their names."""
-        state, now = self.state, self.now
-        singled_out = {*self.gates_by_subject, *state.leases, *state.guards, self.request.todo_id}
+        """Each todo with a key. Ready todos with equal keys get the same verdict, but for names and times."""
+        state, now, gates = self.state, self.now, self.gates_by_subject
+        singled_out = {*state.leases, *state.guards, self.request.todo_id}
         scopes_matter = bool(self.held_scopes.here_or_below)
+        turning_points = (now - ABSENT_AFTER, now, now + LONG_WAIT)
         for todo in todos:
-            if todo.todo_id in singled_out or todo.cancelled_after or (scopes_matter and todo.write_scopes):
+            if todo.todo_id in singled_out or todo.cancelled_after:
                 yield todo.todo_id, todo
                 continue
+            gate = gates.get(todo.todo_id)
+            lease = self.lease_against(todo.todo_id, todo.write_scopes) if scopes_matter else None
             key = (
+                gate and gate.gate_id,
+                lease and lease.subject,
                 todo.added_by,
                 todo.claimed_by,
                 tuple(todo.excluded_agents),
                 tuple(todo.required_capabilities),
                 tuple(todo.target_capabilities),
                 tuple(todo.granted_capabilities),
-                todo.not_before and max(todo.not_before, now - ABSENT_AFTER),
+                todo.not_before
+                and (bisect_left(turning_points, todo.not_before), "not_before" in todo.owner_terms),
                 (todo.claimed_at or todo.created_at) + ABSENT_AFTER <= now,
             )
             yield key, todo
 
     def todos_to_judge(self) -> Iterator[Todo]:
-        """Skip a todo with the same constraints as an earlier one: its verdict would be the same."""
-        seen = set()
+        """Of the todos that are alike, the first; and then any whose wait for its time ends soonest."""
+        firsts: dict[Hashable, Todo] = {}
+        soonest: dict[Hashable, Todo] = {}
         for key, todo in self.alike(self.ready_todos()):
-            if key not in seen:
-                seen.add(key)
+            first = firsts.setdefault(key, todo)
+            if first is todo:
                 yield todo
+            elif todo.not_before and todo.not_before < (soonest.get(key, first).not_before or 0):
+                soonest[key] = todo
+        yield from soonest.values()
 
     def missing(self, todo: Todo) -> list[str]:
         given = (*todo.target_capabilities, *todo.granted_capabilities)

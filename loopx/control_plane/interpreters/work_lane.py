@@ -6,7 +6,7 @@ from loopx.control_plane.interpreters.situation import LONG_WAIT, Situation
 from loopx.control_plane.model.records import MESSAGE, MONITOR, PLAN, REVIEW, Gate, Monitor, Todo
 from loopx.control_plane.model.values import cut, iso
 from loopx.control_plane.model.verdict import Verdict
-from loopx.control_plane.transitions import goals, leases
+from loopx.control_plane.transitions import goals
 
 
 def work_lane(situation: Situation, todos: Iterable[Todo] | None = None) -> Iterator[Verdict]:
@@ -64,16 +64,12 @@ def held(situation: Situation, subject: str, scopes: Sequence[str] = ()) -> Verd
     """The gate or the lease that keeps this agent off a subject."""
     if gate := situation.gates_by_subject.get(subject):
         return Verdict("owner_needed", gate.question, subject, gate=gate)
-    agent_id = situation.request.agent_id
-    for lease in leases.in_the_way(situation.state, subject, scopes, situation.held_scopes):
-        # An agent may begin a turn under a task lease of its own.
-        passable = lease.turn_instance_id is None and agent_id in (None, lease.agent_id)
-        if lease.expires_at > situation.now and not passable:
-            what = lease.subject
-            if what != subject:
-                what += f", which writes where {subject} does,"
-            reason = f"{what} is held by {lease.agent_id} until {iso(lease.expires_at)}"
-            return Verdict("work_waiting", reason, subject, lease.expires_at)
+    if lease := situation.lease_against(subject, scopes):
+        what = lease.subject
+        if what != subject:
+            what += f", which writes where {subject} does,"
+        reason = f"{what} is held by {lease.agent_id} until {iso(lease.expires_at)}"
+        return Verdict("work_waiting", reason, subject, lease.expires_at)
     return None
 
 

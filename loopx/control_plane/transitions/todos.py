@@ -90,7 +90,7 @@ def link(state: State, todo: Todo) -> None:
             "Drop the claim or the exclusion.",
         )
     cancelled = [other for other in todo.after if state.todos.require(other).status == "cancelled"]
-    state.todos[todo.todo_id] = todo._replace(cancelled_after=cancelled)
+    state.todos[todo.todo_id] = todo._replace(cancelled_after=cancelled or ())
 
 
 def refuse_cycles(prerequisites: Mapping[str, Iterable[str]]) -> None:
