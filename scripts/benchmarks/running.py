@@ -16,7 +16,7 @@ from scripts.benchmarks.plans import with_plan
 from scripts.benchmarks.states import add_todos, serial
 from scripts.benchmarks.timing import FLOORS, LOOPX, figure, heading, loopx, medians, ratio, run, timed
 
-WATCHED_SECONDS = 20
+WATCHED_SECONDS = 10
 SILENT = "sh -c 'command -v loopx > shim-$$; exec sleep 1000'"
 
 
