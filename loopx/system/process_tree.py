@@ -44,19 +44,26 @@ class ProcessTree:
         self.root: int | None = None
         self._older = _all_pids() if has_sessions() and variable is None else set()
         self._members: dict[int, psutil.Process] = {}
+        self._tracked: set[int] = set()  # the processes that `keep_track` has judged
         self._looked_at = time.monotonic()
 
     def keep_track(self) -> None:
         """Call this often. A member that has been seen once stays one, even if it then loses every sign."""
         if time.monotonic() > self._looked_at + TRACKING_SECONDS:
-            self.members()
+            # Each is judged once here, or every tree would read all the others' processes each second.
+            pids = _all_pids() if has_sessions() else set()
+            if new := pids - self._older - self._tracked:
+                self._members = self._still_running()
+                self._adopt(new)
+            self._older &= pids
+            self._tracked = pids
             self._looked_at = time.monotonic()
 
     def members(self) -> "list[psutil.Process]":
         """Those alive now."""
         if not has_sessions():
             return []
-        self._members = {pid: member for pid, member in self._members.items() if is_running(member)}
+        self._members = self._still_running()
         judged = set(self._members)
         for _ in range(MOST_ROUNDS):  # again, since one may fork and exit while we look
             pids = _all_pids()
@@ -66,6 +73,9 @@ class ProcessTree:
             judged |= new
             self._adopt(new)
         return list(self._members.values())
+
+    def _still_running(self) -> "dict[int, psutil.Process]":
+        return {pid: member for pid, member in self._members.items() if is_running(member)}
 
     def _adopt(self, pids: set[int]) -> None:
         import psutil
