@@ -16,6 +16,7 @@ from loopx.system.process import TICK_SECONDS
 from loopx.system.process_tree import GRACE_SECONDS
 
 RETRY_PATIENCE_SECONDS = 60  # for a program that would retry without end
+LONGEST_TICK_SECONDS = 0.3
 FIXES = {
     "billing": "Add credit, or mend the plan or billing details, in the provider's account.",
     "location": "The provider does not serve this location. Use another provider or another host.",
@@ -29,7 +30,7 @@ class Watcher:
         pass
 
     def stop_reason(self) -> str | None:
-        """Asked after each batch of events, and at least 20 times a second. A reason stops the session."""
+        """Asked after each batch of events, and at least three times a second. A reason stops the session."""
         return None
 
     def is_busy(self) -> bool:
@@ -122,7 +123,9 @@ class Session:
     def _step(self, child: Child) -> None:
         while self._reader.outbox:
             child.pipes.send(self._reader.outbox.pop(0))
-        if output := child.pipes.next_output(TICK_SECONDS):
+        # Output and the agent's exit end this wait at once, so a silent agent can be looked at less often.
+        wait = min(max(TICK_SECONDS, (self._now - self._heard_at) / 10), LONGEST_TICK_SECONDS)
+        if output := child.pipes.next_output(wait):
             self._heard_at = self._now
             self._reader.feed(*output)
         if time.monotonic() >= self._files_read_at + TICK_SECONDS:

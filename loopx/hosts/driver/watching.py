@@ -19,8 +19,9 @@ from loopx.hosts.driver.sites.base import Workplace
 from loopx.runtime.context import Context
 from loopx.workspace.snapshot import fingerprint
 
-LOOK_SECONDS = 0.25
+LOOK_SECONDS = 0.5
 RECORD_USAGE_SECONDS = 10
+LONGEST_RENEWAL_GAP_SECONDS = 5
 LONGEST_LINGER = 4  # times the grace, for an agent that keeps talking after its report
 KEPT_REFUSALS = 5
 OUT_OF_BUDGET, LINGERING = "the budget is used up", "it lingered after its report"
@@ -49,6 +50,7 @@ class Watcher(session.Watcher):
         self._usage = self._recorded = turns.Usage()
         self._heard_at = self._recorded_at = time.monotonic()
         self._reported_at: float | None = None
+        self._renewed_at = 0.0
 
     def is_busy(self) -> bool:
         return self.busy()
@@ -86,7 +88,7 @@ class Watcher(session.Watcher):
         finished = threading.Event()
 
         def watch() -> None:
-            while not finished.wait(LOOK_SECONDS):
+            while not finished.wait(min(LOOK_SECONDS, self._shared.ttl / 8)):
                 with suppress(LoopxError):  # the next round tries again
                     self._look()
 
@@ -105,7 +107,10 @@ class Watcher(session.Watcher):
 
     def _look(self) -> None:
         name = self._turn.turn_instance_id
-        recovery.renew(self._ctx, name, self._shared.ttl)
+        # By the wall clock, which runs while a laptop sleeps.
+        if abs(time.time() - self._renewed_at) > min(self._shared.ttl / 20, LONGEST_RENEWAL_GAP_SECONDS):
+            recovery.renew(self._ctx, name, self._shared.ttl)
+            self._renewed_at = time.time()
         with self._ctx.read() as tx:
             self._stop = self._stop or why_call_off(tx.state, name, has_started=True)
             if self._reported_at is None and tx.state.turns.require(name).is_written_back:
