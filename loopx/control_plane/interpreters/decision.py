@@ -10,7 +10,7 @@ from typing import NamedTuple
 from loopx.control_plane.interpreters.capability_gate import capability_gate
 from loopx.control_plane.interpreters.episode_guard import episode_guard
 from loopx.control_plane.interpreters.goal_layers import lifecycle, quota, recovery
-from loopx.control_plane.interpreters.situation import Situation
+from loopx.control_plane.interpreters.situation import MOST_STUCK, Situation
 from loopx.control_plane.interpreters.work_lane import propose_todo, work_lane
 from loopx.control_plane.model.reasons import RANK
 from loopx.control_plane.model.records import PLAN
@@ -20,7 +20,6 @@ from loopx.control_plane.transitions.subjects.kinds import is_open
 
 GOAL_LAYERS = (lifecycle, recovery, quota)
 REWRITING_LAYERS = (capability_gate, episode_guard)
-MOST_STUCK = 20
 
 
 class Candidate(NamedTuple):

@@ -1,6 +1,7 @@
 """A decision's whole input, with the look-ups that several layers share."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from loopx.control_plane.transitions.order import Order
 
 ABSENT_AFTER = DAY
 LONG_WAIT = DAY
+MOST_STUCK = 20  # that one replan is told of
 
 
 class Situation:
@@ -63,7 +65,7 @@ class Situation:
         scopes_matter = bool(self.held_scopes.here_or_below)
         turning_points = (now - ABSENT_AFTER, now, now + LONG_WAIT)
         for todo in todos:
-            if todo.todo_id in singled_out or todo.cancelled_after:
+            if todo.todo_id in singled_out:
                 yield todo.todo_id, todo
                 continue
             gate = gates.get(todo.todo_id)
@@ -71,6 +73,7 @@ class Situation:
             key = (
                 gate and gate.gate_id,
                 lease and lease.subject,
+                bool(todo.cancelled_after),
                 todo.added_by,
                 todo.claimed_by,
                 tuple(todo.excluded_agents),
@@ -84,12 +87,15 @@ class Situation:
             yield key, todo
 
     def todos_to_judge(self) -> Iterator[Todo]:
-        """Of the todos that are alike, the first; and then any whose wait for its time ends soonest."""
+        """Of the todos that are alike, the first, or a few if they are stuck; then the soonest due."""
+        stuck = Counter[Hashable]()
         firsts: dict[Hashable, Todo] = {}
         soonest: dict[Hashable, Todo] = {}
         for key, todo in self.alike(self.ready_todos()):
             first = firsts.setdefault(key, todo)
-            if first is todo:
+            if todo.cancelled_after:
+                stuck[key] += 1
+            if first is todo or (todo.cancelled_after and stuck[key] <= MOST_STUCK):
                 yield todo
             elif todo.not_before and todo.not_before < (soonest.get(key, first).not_before or 0):
                 soonest[key] = todo
