@@ -12,6 +12,7 @@ from loopx.errors import LoopxError
 
 FORMAT = 2
 SALVAGED = "state.salvaged"  # the event of a commit that stands in for lost ones
+AMENDED = ("totals", "turn", "agent")  # each turn writes these several times, changing few of their fields
 SEAL_BYTES = len(',"crc":"00000000"}\n')
 
 
@@ -27,6 +28,7 @@ class Commit(TypedDict):
     detail: NotRequired[dict[str, Any]]
     peak: NotRequired[float]
     put: NotRequired[Tables]
+    amend: NotRequired[Tables]
     remove: NotRequired[dict[str, list[str]]]
     archive: NotRequired[Tables]
 
@@ -76,6 +78,14 @@ def upgrade_rows(table: str, rows: dict[str, Any], stored_format: int) -> dict[s
     return rows
 
 
+def upgrade_table(table: str, document: bytes | memoryview, stored_format: int) -> bytes:
+    rows = orjson.loads(document)
+    if isinstance(rows, list):  # see `encode_table`
+        keys, columns = rows
+        rows = {key: {name: column[n] for name, column in columns.items()} for n, key in enumerate(keys)}
+    return orjson.dumps(upgrade_rows(table, rows, stored_format))
+
+
 def read_commit(line: bytes, revision: int, where: str) -> Commit:
     fields = unseal(line)
     if fields is None:
@@ -89,7 +99,7 @@ def upgraded(fields: dict[str, Any], where: str) -> Commit:
     """The commit in an unsealed line. Format 1 named its format only in a goal's first line."""
     if fields.get("format") != FORMAT:
         stored_format = require_format(fields.get("format", 1), where)
-        for tables in (fields.get("put", {}), fields.get("archive", {})):
+        for tables in (fields.get("put", {}), fields.get("amend", {}), fields.get("archive", {})):
             for table, rows in tables.items():
                 tables[table] = upgrade_rows(table, rows, stored_format)
     return as_commit(fields)
@@ -132,7 +142,7 @@ def encode_table(table: str, rows: dict[str, Any]) -> bytes:
 
 def decode_table(table: str, document: bytes | memoryview) -> dict[str, Any]:
     stored = orjson.loads(document)
-    if isinstance(stored, dict):  # plain values, or records as format 1 wrote them
+    if isinstance(stored, dict):  # plain values, or records that were upgraded
         return decode_rows(table, stored)
     keys, columns = stored
     record_type = RECORD_TYPES[table]
@@ -146,8 +156,20 @@ def decode_table(table: str, document: bytes | memoryview) -> dict[str, Any]:
 
 
 def encode_changes(changes: Changes) -> dict[str, Any]:
+    put: Tables = {}
+    amend: Tables = {}
+    for table, rows in changes.put.items():
+        earlier = changes.before[table] if table in AMENDED else {}
+        for key, row in rows.items():
+            old = earlier.get(key)
+            if old is None or key in changes.remove.get(table, ()):
+                put.setdefault(table, {})[key] = row
+            elif row != old:
+                fields = zip(row._fields, row, old, strict=True)
+                amend.setdefault(table, {})[key] = {name: new for name, new, was in fields if new != was}
     parts = {
-        "put": {table: encode_rows(table, rows) for table, rows in changes.put.items() if rows},
+        "put": {table: encode_rows(table, rows) for table, rows in put.items()},
+        "amend": amend,
         "remove": changes.remove,
         "archive": {table: encode_rows(table, rows) for table, rows in changes.archive.items()},
     }

@@ -7,8 +7,6 @@ when it is used, and being one file, a checkpoint is replaced without readers ev
 from typing import Any
 from zlib import crc32
 
-import orjson
-
 from loopx.store import codec
 from loopx.store.codec import Commit
 
@@ -101,8 +99,7 @@ class Snapshot:
             self._documents[table] = memoryview(checkpoint)[start : end - 1]
         if stored_format != codec.FORMAT:
             for table, document in self._documents.items():
-                rows = codec.upgrade_rows(table, orjson.loads(document), stored_format)
-                self._documents[table] = orjson.dumps(rows)
+                self._documents[table] = codec.upgrade_table(table, document, stored_format)
         self.checkpoint_format = stored_format
         self.revision, self.peak, self.seal = header["rev"], header["peak"], header["seal"]
         self._checkpoint_bytes = len(checkpoint)
@@ -110,7 +107,7 @@ class Snapshot:
 
     def _advance(self, commit: Commit) -> set[str]:
         self.revision, self.peak = commit["rev"], max(self.peak, commit["at"])
-        tables = {*commit.get("remove", ()), *commit.get("put", ())}
+        tables = {*commit.get("remove", ()), *commit.get("put", ()), *commit.get("amend", ())}
         self._changed |= tables
         return tables
 
@@ -124,3 +121,5 @@ def _fold(table: str, rows: dict[str, Any], commit: Commit) -> None:
     for key in commit.get("remove", {}).get(table, ()):
         rows.pop(key, None)
     rows.update(codec.decode_rows(table, commit.get("put", {}).get(table, {})))
+    for key, fields in commit.get("amend", {}).get(table, {}).items():
+        rows[key] = rows[key]._replace(**fields)

@@ -26,4 +26,5 @@ def to_format_2(table: str, row: Any) -> Any:
 
 
 # By the format that each function reads. A new field with a default needs no change here.
+# From format 2 on, a row may be an amendment, which holds only the fields that changed.
 UPGRADES: dict[int, Callable[[str, Any], Any]] = {1: to_format_2}

@@ -45,6 +45,7 @@ def charges(commits):
         put = commit.get("put", {})
         slots |= put.get("spend", {})
         turns = put["totals"][""].get("turns", 0) if "totals" in put else turns
+        turns = commit.get("amend", {}).get("totals", {}).get("", {}).get("turns", turns)
     return sum(slots.values()), turns
 
 

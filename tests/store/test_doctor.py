@@ -26,7 +26,7 @@ def spent_twice(commits):
 
 
 def wrong_total(commits):
-    last(commits, "turn.begun")["put"]["totals"][""]["turns"] = 1
+    last(commits, "turn.begun")["amend"]["totals"][""]["turns"] = 1
 
 
 def lease_lost(commits):

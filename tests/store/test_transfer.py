@@ -84,6 +84,7 @@ def test_a_bad_export_is_refused_and_leaves_nothing(lived, elsewhere):
         forged(first | {"put": {}}),
         forged(first, second | {"put": {"todo": {"w0": {"unknown": 1}}}}),
         forged(first, second | {"put": 3}),
+        forged(first, second | {"amend": {"turn": {"never-begun": {"tokens": 1}}}}),
     ]
     for data in bad:
         path.write_bytes(data)

@@ -97,7 +97,7 @@ class Changes:
         self.put: Tables = {}
         self.remove: dict[str, list[str]] = {}
         self.archive: Tables = {}
-        self.before: Tables = {}  # each touched record as it was, for judging the change; never stored
+        self.before: Tables = {}  # each touched record as it was, to tell what has changed
 
     def __bool__(self) -> bool:
         return bool(self.put or self.remove or self.archive)
