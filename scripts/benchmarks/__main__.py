@@ -25,6 +25,7 @@ from scripts.benchmarks.states import States
 SECTIONS = {
     "turn": scale.turn,
     "commands": interfaces.commands,
+    "branch": interfaces.branch_commands,
     "hooks": interfaces.hooks,
     "mcp": interfaces.mcp,
     "python": interfaces.python,

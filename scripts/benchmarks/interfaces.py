@@ -10,14 +10,17 @@ import sys
 from functools import partial
 
 from loopx.cli.views import help_screen
-from loopx.commands import Context, quota, todo
+from loopx.commands import Context, lesson, monitor, quota, todo
+from loopx.hosts.hooks import HANDLERS
+from loopx.hosts.mcp_server import READ_ONLY, TOOLS
 from loopx.runtime import catalog
 from loopx.runtime.binding import COMMON, bind
-from scripts.benchmarks import timing
+from scripts.benchmarks import landing, runners, timing
 from scripts.benchmarks.states import add_todos, serial, turn
 from scripts.benchmarks.timing import FLOORS, LOOPX, figure, heading, loopx, medians, ratio, run, timed
 
 ELSEWHERE = {"run", "hook", "mcp", "demo", "plan draft", "diff", "revert"}
+GEMINIS = ("BeforeTool", "AfterTool", "AfterAgent")
 HOLD = "task-lease acquire todo-1 --agent-id alice"
 # What must happen before a command's own example can run, and lines to use in place of an example.
 BEFORE = {
@@ -42,9 +45,9 @@ def _through_python(line, project):
     return timed(function, ctx, **arguments)
 
 
-def _on_a_fresh_copy(states, name, measure):
-    project = states.get("busy", 10)
-    (project / "PLAN.md").write_text("".join(f"- [ ] Item {n}\n" for n in range(10)))
+def _on_a_fresh_copy(states, count, name, measure):
+    project = states.get("busy", count)
+    (project / "PLAN.md").write_text("".join(f"- [ ] Item {n}\n" for n in range(count)))
     line = INSTEAD.get(name) or help_screen.describe(catalog.load(name))[1].removeprefix("loopx ")
     if name in BEFORE:
         _through_python(BEFORE[name], project)
@@ -63,70 +66,98 @@ def _stored_bytes(project):
 
 
 def commands(states):
-    heading("Every command, JSON, 10 todos: as a process, and [as a Python call]")
+    heading("Every command, JSON, 10 todos: as a process, and [as a Python call]; then with 10,000 todos")
     for name in (name for name in catalog.COMMANDS if name not in ELSEWHERE):
-        in_python = [_on_a_fresh_copy(states, name, _through_python) for _ in range(3)]
+        in_python = [_on_a_fresh_copy(states, 10, name, _through_python) for _ in range(3)]
         floor = "write floor" if in_python[0][1] else "read floor"
         label = f"{name} [{statistics.median(spent for spent, _ in in_python):.1f} ms]"
 
-        def as_process(name=name):
-            return _on_a_fresh_copy(states, name, partial(timed, loopx))[0]
+        def as_process(count, name=name):
+            return _on_a_fresh_copy(states, count, name, partial(timed, loopx))[0]
 
-        ratio(medians({floor: FLOORS[floor], label: as_process}), label, floor, 2)
+        times = medians({floor: FLOORS[floor], label: partial(as_process, 10)})
+        ratio(times, label, floor, 2)
+        ratio({**times, "  large": as_process(10_000)}, "  large", floor)
+
+
+def branch_commands(states):
+    for count in (0, 20_000):
+        heading(f"Commands on a goal with 21 landed todos, and {count:,} more files")
+        project = landing.through_loopx(states, landing.INSTANT, more_files=landing.many_files(count)).project
+        run_there = partial(
+            timed, loopx, cwd=project, env={**os.environ, "HOME": str(project.parent / "home")}
+        )
+        lines = ("diff", "diff task-01", "log", "log 1", "report", "report --html report.html", "status")
+        times = medians({**FLOORS, **{line: partial(run_there, line) for line in lines}})
+        times["revert"] = run_there("revert task-01")
+        for line in (*lines, "revert"):
+            ratio(times, line, "read floor")
 
 
 def hooks(states):
-    def hook(kind, count, session, event):
-        project = states.get(kind, count)
+    def hook(project, event, output, session="bound"):
+        payload = {
+            "session_id": session,
+            "hook_event_name": event,
+            "tool_name": "run_shell_command" if event in GEMINIS else "Bash",
+            "tool_input": {"command": f"pytest -k case{next(serial)}"},
+            "tool_response": {"stdout": output},
+        }
+        later = {"LOOPX_NOW": f"{2100 + next(serial) % 5000}-01-01T00:00Z"}  # so that Stop blocks
+        line = "hook gemini" if event in GEMINIS else "hook claude"
+        return timed(loopx, line, project, input=json.dumps(payload).encode(), env=os.environ | later)
+
+    for count, files, lines in ((10, 10, 1), (10_000, 20_000, 25_000)):
+        output = "tests/test_grammar.py::test_case PASSED\n" * lines
+        heading(f"Hooks: {count:,} todos, {files:,} files in git, {len(output):,} bytes from the tool")
+        project = states.get("todos", count)
+        runners.new_repository(project, landing.many_files(files), runners.new_home(project / ".loopx/home"))
         loopx("bind-agent-thread --thread-id bound", project)
+        measures = {event: partial(hook, project, event, output) for event in HANDLERS}
+        times = medians({**FLOORS, **measures, "unbound": partial(hook, project, "PostToolUse", output, "x")})
+        for event in HANDLERS:
+            ratio(times, event, "write floor", 2 if count == 10 else None)
+        ratio(times, "unbound", "read floor", 2 if count == 10 else None)
 
-        def measure():
-            call = {"tool_name": "Bash", "tool_input": {"command": f"pytest -k case{next(serial)}"}}
-            payload = {
-                "session_id": session,
-                "hook_event_name": event,
-                "tool_response": {"stdout": "ok"},
-                **call,
-            }
-            later = {
-                **os.environ,
-                "LOOPX_NOW": f"{2100 + next(serial) % 5000}-01-01T00:00Z",
-            }  # so that Stop blocks
-            return timed(loopx, "hook claude", project, input=json.dumps(payload).encode(), env=later)
 
-        return measure
-
-    for count in (10, 10_000):
-        heading(f"Hooks, {count:,} todos")
-        events = ("SessionStart", "PreToolUse", "PostToolUse", "Stop")
-        measures = {event: hook("todos", count, "bound", event) for event in events}
-        times = medians({**FLOORS, **measures, "unbound": hook("todos", count, "other", "PostToolUse")})
-        for name in (*events, "unbound"):
-            ratio(
-                times, name, "read floor" if name == "unbound" else "write floor", 2 if count == 10 else None
-            )
+def _tool_calls(ctx):
+    """Every tool with its arguments, in an order that can be repeated."""
+    n = next(serial)
+    lesson_id = lesson.add(ctx.derive(via="mcp"), f"Old fact {n}")["lesson_id"]
+    monitor_id = monitor.add(ctx.derive(via="mcp"), f"Build {n}", watch_only=True)["monitor_id"]
+    return {
+        "todo_add": {"text": f"More {n}", "todo_id": f"more{n}"},
+        "todo_update": {"todo_id": f"more{n}", "text": f"Much more {n}"},
+        "todo_show": {"todo_id": f"more{n}"},
+        "gate_ask": {"question": f"May agent {n} go on?", "blocks_agent": [f"agent{n}"]},
+        "todo_cancel": {"todo_id": f"more{n}"},
+        "lesson_add": {"text": f"Fact {n}"},
+        "lesson_remove": {"lesson_id": lesson_id},
+        "monitor_poll": {"monitor_id": monitor_id, "result": "green"},
+        "monitor_remove": {"monitor_id": monitor_id},
+        "should_run": {"begin_turn": True},
+        "episode_note": {"kind": "act", "key": "ran pytest"},
+        "episode_progress": {"reason": f"Test {n} passes"},
+        "check": {},
+        "settle": {"outcome": "done"},
+        "quota_spend": {},
+        **{name: {} for name in READ_ONLY if name != "todo_show"},
+    }
 
 
 def mcp(states):
     from mcp import Client, StdioServerParameters
 
-    calls = {
-        "should_run": {"begin_turn": True},
-        "episode_note": {"kind": "act", "key": "ran pytest"},
-        "settle": {"outcome": "done"},
-        "todo_add": {"text": "More"},
-        "todo_list": {},
-    }
-
     async def session(project):
-        times = {name: [] for name in calls}
+        times = {name: [] for name in TOOLS}
         async with Client(StdioServerParameters(command=LOOPX, args=["mcp"], cwd=project)) as client:
-            for _ in range(3 * timing.RUNS):
-                for name, arguments in calls.items():
+            for _ in range(timing.RUNS):
+                todo.add(ctx := Context(cwd=project), f"Refill {next(serial)}")
+                for name, arguments in _tool_calls(ctx).items():
                     start = asyncio.get_running_loop().time()
-                    arguments = {"text": f"More {next(serial)}"} if name == "todo_add" else arguments
-                    assert not (await client.call_tool(name, arguments)).is_error
+                    result = await client.call_tool(name, arguments)
                     times[name].append(1000 * (asyncio.get_running_loop().time() - start))
+                    assert not result.is_error, (name, result)
         return times
 
     for count in (10, 10_000):

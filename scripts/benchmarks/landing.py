@@ -66,9 +66,13 @@ def _show(name, outcome):
     figure(name, outcome.seconds, f"s, exit {outcome.status}; {verdict}")
 
 
+def many_files(count):
+    return {f"src/part{n // 100}/file{n}.py": f"NUMBER = {n}\n" for n in range(count)}
+
+
 def _cost_of_landing(states, count):
     heading(f"A turn that takes no time, with {count:,} more files")
-    files = {f"src/part{n // 100}/file{n}.py": f"NUMBER = {n}\n" for n in range(count)}
+    files = many_files(count)
     landed, in_tree = (through_loopx(states, INSTANT, how, more_files=files) for how in ("--git", "--no-git"))
     figure("landed", _turn_time(landed), "ms")
     figure("with --no-git", _turn_time(in_tree), "ms")

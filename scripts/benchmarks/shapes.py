@@ -1,5 +1,6 @@
 """Backlogs of 10,000 todos in many shapes, against a backlog of ten."""
 
+import random
 from functools import partial
 from pathlib import Path
 
@@ -44,6 +45,33 @@ def _a_gate_each(ctx, count):
     assert backlog.import_(ctx, "GOAL.md")["gates_added"] == count
 
 
+def _mixed(ctx, count):
+    """Each todo has constraints of its own, drawn at random."""
+    dice = random.Random(count)
+    choices = ("claimed_by=peer{}", "excluded_agents=default,w{}", "required_capabilities=tool{}")
+    with open(f"{ctx.cwd}/TODO.md", "w") as file:
+        for n in range(count):
+            fields = dice.choice(choices).format(dice.randrange(100))
+            if n and dice.random() < 0.3:
+                fields += f" after=t{dice.randrange(n)}"
+            print(f"- [ ] [P{dice.randrange(5)}] Item {n} <!-- loopx todo_id=t{n} {fields} -->", file=file)
+    backlog.import_(ctx, "TODO.md")
+
+
+def _ten_prerequisites(ctx, count):
+    with open(f"{ctx.cwd}/TODO.md", "w") as file:
+        for n in range(count):
+            after = ",".join(f"t{other}" for other in range(n)[-10:])
+            print(f"- [ ] Item {n} <!-- loopx todo_id=t{n} {after and f'after={after}'} -->", file=file)
+    backlog.import_(ctx, "TODO.md")
+
+
+def _all_stuck(ctx, count):
+    todo.add(ctx, "Dropped", todo_id="dropped")
+    add_checklist(ctx, count, "after=dropped")
+    todo.cancel(ctx, "dropped")
+
+
 SHAPES = {
     "chains of ten": add_todos,
     "one long chain": partial(add_todos, chain=10**6),
@@ -58,6 +86,11 @@ SHAPES = {
     "a followed plan of bullets": followed("- [ ] Handle case {n} of the grammar\n"),
     "a followed plan in order": followed("- [ ] T{n:05} Handle case {n} of the grammar\n"),
     "a followed plan with long sections": followed("## Task {n}: Case {n}\n\n{text}\n\n- [ ] Do it\n\n"),
+    "a random mix of constraints": _mixed,
+    "ten prerequisites each": _ten_prerequisites,
+    "a kilobyte of Chinese each": with_fields("", "语法还有一种情况，需要规则和测试。" * 20),
+    "each claimed by a different peer": with_fields("claimed_by=peer{n}"),
+    "all behind a cancelled todo": _all_stuck,
 }
 BUILDERS.update(SHAPES)
 

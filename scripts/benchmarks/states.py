@@ -4,7 +4,19 @@ import itertools
 import json
 import shutil
 
-from loopx.commands import Context, backlog, episode, gate, goal, monitor, quota, scheduler, settlement, todo
+from loopx.commands import (
+    Context,
+    backlog,
+    episode,
+    gate,
+    goal,
+    lesson,
+    monitor,
+    quota,
+    scheduler,
+    settlement,
+    todo,
+)
 from loopx.control_plane.model.values import instant
 
 serial = itertools.count()
@@ -61,9 +73,15 @@ def _goals(ctx, count):
 
 
 def _busy(ctx, count):
-    """Something for every command's example to act on."""
-    for n in range(count):
+    """Something for every command's example to act on, among `count` todos and a tenth as many turns."""
+    for n in range(count // 10):
+        todo.add(ctx, f"Old {n}", todo_id=f"old{n}")
+        turn(ctx)
+    for n in range(10):
         todo.add(ctx, f"Handle case {n}")
+    if count > 10:
+        add_todos(ctx, count - 10)
+    lesson.add(ctx, "The tests need PYTHONPATH=src")
     quota.should_run(ctx, turn_instance_id="turn-1", todo_id="todo-3")
     gate.ask(ctx, "Publish?", blocks=["todo-2"])
     monitor.add(ctx, "CI", watch_only=True)
