@@ -87,9 +87,9 @@ def branch_commands(states):
         run_there = partial(
             timed, loopx, cwd=project, env={**os.environ, "HOME": str(project.parent / "home")}
         )
-        lines = ("diff", "diff task-01", "log", "log 1", "report", "report --html report.html", "status")
+        lines = ("diff", "diff do-task-01", "log", "log 1", "report", "report --html report.html", "status")
         times = medians({**FLOORS, **{line: partial(run_there, line) for line in lines}})
-        times["revert"] = run_there("revert task-01")
+        times["revert"] = run_there("revert do-task-01")
         for line in (*lines, "revert"):
             ratio(times, line, "read floor")
 
