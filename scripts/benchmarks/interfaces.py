@@ -19,7 +19,7 @@ from scripts.benchmarks import landing, runners, timing
 from scripts.benchmarks.states import add_todos, serial, turn
 from scripts.benchmarks.timing import FLOORS, LOOPX, figure, heading, loopx, medians, ratio, run, timed
 
-ELSEWHERE = {"run", "hook", "mcp", "demo", "plan draft", "diff", "revert"}
+ELSEWHERE = {"run", "hook", "mcp", "demo", "plan draft", "diff", "revert", "chat sync"}
 GEMINIS = ("BeforeTool", "AfterTool", "AfterAgent")
 HOLD = "task-lease acquire todo-1 --agent-id alice"
 # What must happen before a command's own example can run, and lines to use in place of an example.
@@ -87,9 +87,10 @@ def branch_commands(states):
         run_there = partial(
             timed, loopx, cwd=project, env={**os.environ, "HOME": str(project.parent / "home")}
         )
-        lines = ("diff", "diff do-task-01", "log", "log 1", "report", "report --html report.html", "status")
+        last = todo.list_(Context(cwd=project), status="done")["todos"][0]["todo_id"]
+        lines = ("diff", f"diff {last}", "log", "log 1", "report", "report --html report.html", "status")
         times = medians({**FLOORS, **{line: partial(run_there, line) for line in lines}})
-        times["revert"] = run_there("revert do-task-01")
+        times["revert"] = run_there(f"revert {last}")
         for line in (*lines, "revert"):
             ratio(times, line, "read floor")
 

@@ -59,8 +59,8 @@ class Outcome(NamedTuple):
 
 
 def loopx(case, *options):
-    # An item that began with its number would wait for those before it.
-    plan = "# Parser\n\n" + "".join(f"- [ ] Do {task}\n" for task in case.tasks)
+    # An item that began with "task-01" would wait for those before it.
+    plan = "# Parser\n\n" + "".join(f"- [ ] Write the module for {task}\n" for task in case.tasks)
     argv = [LOOPX, "run", "--goal-id", "g", "--plan", "PLAN.md", "--agent-cmd", "claude"]
     argv += ["--workers", str(case.workers), "--verify", case.check, *(options or ["--git"])]
     return Runner(argv, {"PLAN.md": plan}, r"task-(\d\d)", "main" if "--no-git" in options else "loopx/g")
