@@ -53,11 +53,15 @@ def carry_out(
     plan, result = effects.plan("agent", kinds), SettlementResult[Any]()
     for step in plan.steps:
         result = result.bind(plan.step(step.kind, steps[step.kind]))
-    if not (result.failure and result.failure.code in STORE_FAILURES):
+    is_store_sound = not (result.failure and result.failure.code in STORE_FAILURES)
+    if is_store_sound:
         effects.record_usage()
-        tick_plan(ctx)
     with ctx.read() as tx:
-        return _result(tx, plan.with_all_receipts(result), effects)
+        settlement = _result(tx, plan.with_all_receipts(result), effects)
+        owes_ticks = bool(tx.state.owed_ticks)
+    if owes_ticks and is_store_sound:
+        tick_plan(ctx)
+    return settlement
 
 
 def next_turn_id(turn_id: str) -> str:
