@@ -1,7 +1,7 @@
 """A goal's state in memory: named tables of records, and the changes made since the last commit."""
 
 from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar, overload
 
 from loopx.control_plane.model.plan_records import PlanDocument, PlanEdit, PlanFile, PlanItem, item_key
 from loopx.control_plane.model.records import (
@@ -30,6 +30,7 @@ from loopx.episode.scores import Scores
 from loopx.errors import LoopxError
 
 Row = TypeVar("Row")
+Default = TypeVar("Default")
 Tables = dict[str, dict[str, Any]]
 
 RECORD_TYPES: dict[str, Any] = {
@@ -116,6 +117,15 @@ class Table(MutableMapping[str, Row]):
 
     def __getitem__(self, key: str) -> Row:
         return self._rows[key]
+
+    @overload
+    def get(self, key: str, /) -> Row | None: ...
+
+    @overload
+    def get(self, key: str, default: Row | Default, /) -> Row | Default: ...
+
+    def get(self, key: str, default: object = None, /) -> object:
+        return self._rows.get(key, default)  # the inherited one raises and catches, and most look-ups miss
 
     def __contains__(self, key: object) -> bool:
         return key in self._rows
