@@ -45,7 +45,7 @@ def _landed(ctx, count):
     with ctx.write() as tx:
         tx.state.goal = tx.state.goal._replace(branch="loopx/g")
         tx.commit("goal.branch")
-    add_todos(ctx, count, chains=False)
+    add_todos(ctx, count, chain=1)
     folder = Path(runs.folder(ctx, ctx.peek()))
     folder.mkdir(parents=True)
     output = "tests/test_cases.py::test_case <Quantity 2 cups> PASSED\n" * 20

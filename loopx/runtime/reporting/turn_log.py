@@ -51,7 +51,7 @@ class _Seen(NamedTuple):
 def stories(tx: Transaction) -> Iterator[Story]:
     """The latest first. A turn that was stored without a number gets it by counting back."""
     number = turns.count_begun(tx.state) + 1
-    seen: dict[str, _Seen] = {}
+    seen = {name: _Seen(turn) for name, turn in tx.state.turns.items()}
     of_turn: dict[str, list[Happening]] = defaultdict(list)
     of_subject: dict[str, list[Happening]] = defaultdict(list)
     for commit in tx.ledger.commits(newest_first=True):
@@ -80,6 +80,9 @@ def _note_turns(commit: Commit, seen: dict[str, _Seen]) -> None:
         for name, fields in tables.get("turn", {}).items():
             latest = seen.get(name) or _Seen(Turn(**fields))
             seen[name] = latest._replace(report=commit) if "outcome" in fields else latest
+    for name, fields in commit.get("amend", {}).get("turn", {}).items():
+        if "outcome" in fields and name in seen:
+            seen[name] = seen[name]._replace(report=commit)
 
 
 def _turn_named(commit: Commit) -> str:
