@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Result = Mapping[str, Any]
 LONG_RUNNING = ("run", "mcp", "replay", "doctor", "export", "restore", "--watch", "--follow")
+OBJECTS_PER_COLLECTION = 50_000  # at the usual 700, half the time to read a large plan goes on collecting
 DO_NOT_RUN = 3
 
 
@@ -23,6 +24,7 @@ def main() -> None:
     # Most calls live for milliseconds; collecting garbage and tearing down would be a fifth of that.
     if not any(word in LONG_RUNNING for word in argv):
         gc.disable()
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     status = invoke(argv)
     for stream in (sys.stdout, sys.stderr):
         try:
