@@ -1,8 +1,10 @@
 """Plans: a turn in one command, following a file, and the cost of a long order."""
 
+import gc
 import json
 from functools import partial
 
+from loopx.cli.main import OBJECTS_PER_COLLECTION
 from loopx.commands import Context, plan, quota, settlement
 from loopx.hosts.driver.plan_file import PlanFollower
 from scripts.benchmarks import timing
@@ -54,6 +56,7 @@ def following(states):
     ratio(times, ASK, "10 todos", 2)
     ctx = Context(cwd=large, via="driver")
     follower = PlanFollower(ctx)
+    gc.set_threshold(OBJECTS_PER_COLLECTION)  # as in a run
     figure("starting to follow it", timed(follower.start, str(large / "PLAN.md")), "ms")
 
     def look_after_a_turn():
