@@ -51,6 +51,9 @@ parser.add_argument(
     "--full", action="store_true", help="100,000 turns, notes and todos, not 5,000 (minutes more)"
 )
 parser.add_argument("--runs", type=int, default=11, help="runs of each measurement")
+parser.add_argument(
+    "--cpu", action="store_true", help="time commands by the processor's clock, on a busy machine"
+)
 parser.add_argument("--keep", type=Path, help="keep the built states in this folder, and reuse them")
 parser.add_argument(
     "--peer", action="store_true", help="also run the original LoopX, which needs Node 22.22+"
@@ -66,6 +69,8 @@ if unknown := set(options.sections) - set(SECTIONS):
 for name in [name for name in os.environ if name.startswith("LOOPX_")]:
     del os.environ[name]
 timing.RUNS = options.runs
+if options.cpu:
+    timing.CLOCK = timing.processor_time
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
 with tempfile.TemporaryDirectory(prefix="loopx-bench-") as folder:
     rivals = options.rivals_folder and options.rivals_folder.resolve()

@@ -1,5 +1,6 @@
 """Measuring and reporting."""
 
+import resource
 import shlex
 import shutil
 import statistics
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 RUNS = 11
+CLOCK = time.perf_counter
 LOOPX = shutil.which("loopx", path=Path(sys.executable).parent)
 
 
@@ -23,10 +25,16 @@ def loopx(line, cwd, **options):
     return run([LOOPX, *shlex.split(line)], cwd, **options)
 
 
+def processor_time():
+    """Of this process and its ended children. Other programs on the machine add little to it."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def timed(action, *arguments, **options):
-    start = time.perf_counter()
+    start = CLOCK()
     action(*arguments, **options)
-    return 1000 * (time.perf_counter() - start)
+    return 1000 * (CLOCK() - start)
 
 
 FLOORS = {
