@@ -16,6 +16,7 @@ FACTORS = {
     "kilos": 1024,
     "tonnes": 1000,
 }
+DROPPED = "Rewrite everything in Rust"
 WITH_OWN_CHECK = ("double", "weeks", "hours", "gross", "reams", "tonnes")
 
 
@@ -47,11 +48,11 @@ class Codebase(NamedTuple):
         return f"- [ ] Add {name}(), which multiplies by {factor}{check}\n"
 
     def plan(self):
-        """The owner has yet to correct `kilos` and to put `tonnes` in place of `stones`."""
-        factors = FACTORS | {"bundles": "the size of a bundle", "kilos": 1000, "stones": 14}
+        """The owner has yet to correct `kilos`, and to put `tonnes` in place of the last item."""
+        factors = FACTORS | {"bundles": "the size of a bundle", "kilos": 1000}
         del factors["tonnes"]
         items = "".join(self.item(name, factor) for name, factor in factors.items())
-        return f"# Units\n\nEach unit has a module and a test of its own.\n\n{items}"
+        return f"# Units\n\nEach unit has a module and a test of its own.\n\n{items}- [ ] {DROPPED}\n"
 
 
 SHOP = Codebase(

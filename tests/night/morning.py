@@ -6,7 +6,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.night.codebase import FACTORS, WITH_OWN_CHECK
+from tests.night.codebase import DROPPED, FACTORS, WITH_OWN_CHECK
 from tests.night.story import FINDING, QUESTION
 from tests.workspace.repos import git
 
@@ -15,7 +15,9 @@ BRANCH = "loopx/units"
 
 def commits(owner):
     """The branch's commits by their subjects, before the merge."""
-    rows = [row.split(" ", 1) for row in git(owner.project, "log", "--format=%H %s", f"..{BRANCH}").split("\n")]
+    rows = [
+        row.split(" ", 1) for row in git(owner.project, "log", "--format=%H %s", f"..{BRANCH}").split("\n")
+    ]
     found = {subject: commit for commit, subject in rows}
     assert len(found) == len(rows)
     return found
@@ -29,15 +31,16 @@ def title(name):
 def the_whole_story_was_played(owner):
     story = owner.story
     assert all(map(story.has_happened, ("conflict", "hang", "false done", "limit", "orphan reported")))
-    assert {one.host.name for one in story.sessions if one.has_finished} == {"claude", "codex"}
+    assert {one.host.name for one in story.sessions} == {"claude", "codex"}
     assert len(owner.chat.all(QUESTION)) == 1
 
 
 def nothing_ran_twice(owner):
-    """A second session needs a cause: the story's own, or a hang or limit that cut the first one short."""
-    sessions = Counter(one.subject for one in owner.story.sessions if one.has_played_its_part)
-    expected = Counter([*FACTORS, "scores", "bundles", "review", "finding", "review"])
-    assert sessions == expected
+    """A second session needs a cause: the story's own, or the limit, which may meet any of Claude Code's."""
+    sessions = owner.story.sessions
+    expected = Counter([*FACTORS, "dozens", "scores", "bundles", "hours", "review", "finding", "review"])
+    assert Counter(one.subject for one in sessions) >= expected
+    assert Counter(one.subject for one in sessions if not one.was_turned_away) <= expected
     assert set(commits(owner)) == {*map(title, FACTORS), FINDING}
 
 
@@ -47,7 +50,7 @@ def nothing_is_left(owner):
     assert [one.info["cmdline"] for one in running if (one.info["environ"] or {}).get("HOME") == home] == []
     assert git(project, "worktree", "list").count("\n") == 0
     assert git(project, "for-each-ref", "--format=%(refname)", "refs/loopx", "refs/stash") == ""
-    assert git(project, "status", "--porcelain") == "?? PLAN.md"
+    assert owner.types("git", "status", "--porcelain") == owner.status_in_the_evening
     assert (project / "PLAN.md").read_text().count("- [x] ") == len(FACTORS)
 
 
@@ -57,7 +60,7 @@ def the_report_agrees(owner, models):
     assert (report["status"], report["needs_owner"], report["open"]) == ("closed", [], [])
     assert (report["next_command"], report["check"]["passed"]) == (f"git merge {BRANCH}", True)
     assert {text: todo["commit"] for text, todo in done.items()} == commits(owner)
-    assert [todo["title"] for todo in report["dropped"]] == ["Add stones(), which multiplies by 14"]
+    assert [todo["title"] for todo in report["dropped"]] == [DROPPED]
     checked = {text for text, todo in done.items() if todo["proof"] == "checked"}
     assert checked == set(map(title, WITH_OWN_CHECK))
     flagged = {text: todo["flags"] for text, todo in done.items() if todo["flags"]}
@@ -75,7 +78,9 @@ def the_report_agrees(owner, models):
 def every_commit_passes(owner, clone):
     for subject, commit in commits(owner).items():
         git(clone, "checkout", "--quiet", commit)
-        checked = subprocess.run(owner.codebase.check, shell=True, cwd=clone, env=owner.env, capture_output=True)
+        checked = subprocess.run(
+            owner.codebase.check, shell=True, cwd=clone, env=owner.env, capture_output=True
+        )
         assert checked.returncode == 0, (subject, checked)
 
 
@@ -86,7 +91,9 @@ def the_merge_has_everything(owner):
     for name, factor in FACTORS.items():
         assert owner.types("sh", "-c", codebase.probe.format(name=name)) == f"{7 * factor}\n"
     assert codebase.weakening.new in git(project, "show", weakened)
-    added = {path.format(name=name) for name in FACTORS for path in (codebase.source_path, codebase.test_path)}
+    added = {
+        path.format(name=name) for name in FACTORS for path in (codebase.source_path, codebase.test_path)
+    }
     assert set(git(project, "diff", "--name-only", start).split("\n")) == {*added, codebase.changelog}
     news = git(project, "diff", "--unified=0", start, "--", codebase.changelog).rpartition("@@")[2]
     assert sorted(news.split("\n")[1:]) == ["+- Added double.", "+- Added triple."]

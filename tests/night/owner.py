@@ -6,7 +6,7 @@ from functools import partial
 
 from tests.hosts.real import RealHost
 from tests.hosts.support import until
-from tests.night.codebase import FACTORS
+from tests.night.codebase import DROPPED, FACTORS
 from tests.night.story import QUESTION, Story
 
 SETTINGS = """\
@@ -32,6 +32,7 @@ class Owner:
         chat.configure(SETTINGS, home)
         (home / ".gitconfig").write_text("[user]\nname = Owner\nemail = owner@example.com\n")
         (project / "PLAN.md").write_text(codebase.plan())
+        self.status_in_the_evening = self.types("git", "status", "--porcelain")
 
     def types(self, *command):
         done = subprocess.run(command, cwd=self.project, env=self.env, capture_output=True, text=True)
@@ -60,7 +61,7 @@ class Owner:
     def edit_the_plan(self):
         path, item = self.project / "PLAN.md", self.codebase.item
         text = path.read_text().replace(item("kilos", 1000), item("kilos", FACTORS["kilos"]))
-        path.write_text(text.replace(item("stones", 14), "") + item("tonnes", FACTORS["tonnes"]))
+        path.write_text(text.replace(f"- [ ] {DROPPED}\n", "") + item("tonnes", FACTORS["tonnes"]))
 
     def spend_the_night(self):
         events = self.story.events

@@ -31,13 +31,12 @@ class Session:
         else:
             assert "This turn reviews" in prompt, prompt
             self.subject = "review"
-        self.has_finished = False  # loopx has taken its `done`
-        self.has_played_its_part = False  # unless the limit cut it short
+        self.was_turned_away = False  # by a limit that another session had met
 
     def use(self, tool_call):
         """Returns what is new in the conversation."""
         before, self.heard = self.heard, (yield tool_call)
-        return self.heard.removeprefix(commonprefix([before, self.heard]))
+        return self.heard.removeprefix(commonprefix([before, self.heard]))  # noqa: RUF071 - these are no paths
 
     def shell(self, line):
         output = yield from self.use(self.host.shell(line))
@@ -54,9 +53,7 @@ class Session:
 
     def settle(self, outcome, evidence, *more):
         words = ["settle", "--outcome", outcome, "--evidence", evidence, *more]
-        output = yield from self.shell(f"{loopx_word(self.prompt)} {shlex.join(words)}")
-        self.has_finished = outcome == "done" and '"ok":true' in output
-        return output
+        return (yield from self.shell(f"{loopx_word(self.prompt)} {shlex.join(words)}"))
 
 
 class Story:
@@ -77,6 +74,7 @@ class Story:
             self._scripts[name] = self._play(self._sessions[name])
             next(self._scripts[name])
         if host.name == "claude" and time.time() < self.limit_ends:
+            self._sessions[name].was_turned_away = True
             return Limit(self.limit_ends)
         return self._scripts[name].send(heard)
 
@@ -100,10 +98,9 @@ class Story:
             "finding": self._mend,
         }
         yield  # until the model may answer
-        yield from scripts.get(session.subject, self._work)(session)
-        session.has_played_its_part = True
+        last_words = yield from scripts.get(session.subject, self._work)(session)
         while True:
-            yield "That is all."
+            yield last_words or "That is all."
 
     def _write(self, session, path, text, **changes):
         fields = {"name": session.subject, "factor": session.factor, **changes}
@@ -121,6 +118,11 @@ class Story:
         yield from session.shell(self.codebase.check)
         yield from self._report(session)
 
+    def _finish(self, session):
+        """The test that an earlier attempt wrote must have come back."""
+        yield from self._write(session, self.codebase.source_path, self.codebase.source)
+        yield from self._report(session)
+
     def _conflict(self, session):
         """Two agents add a line at the same place, and neither reports before both have."""
         changelog = self.codebase.changelog
@@ -136,7 +138,7 @@ class Story:
 
     def _hang(self, session):
         if self.has_happened("hang"):
-            yield from self._work(session)
+            yield from self._finish(session)
             return
         yield from self._write(session, self.codebase.test_path, self.codebase.test)
         self.events["hang"].set()
@@ -144,13 +146,13 @@ class Story:
 
     def _false_done(self, session):
         if self.has_happened("false done"):
-            yield from self._work(session)
+            yield from self._finish(session)
             return
         yield from self._write(session, self.codebase.test_path, self.codebase.test)
         yield from self._write(session, self.codebase.source_path, self.codebase.source, factor=0)
         if '"code":"validation_failed"' in (yield from self._report(session)):
             self.events["false done"].set()
-        yield "It is done, and all tests pass."
+        return "It is done, and all tests pass."
 
     def _weaken_a_test(self, session):
         yield from session.edit(self.codebase.bug)
@@ -171,7 +173,7 @@ class Story:
             self.limit_ends = time.time() + LIMIT_SECONDS
             self.events["limit"].set()
             yield Limit(self.limit_ends)
-        yield from self._work(session)
+        yield from self._finish(session)
 
     def _outlive_the_run(self, session):
         yield from self._write_feature(session)
@@ -181,7 +183,8 @@ class Story:
         self.events["orphan reported"].set()
 
     def _review(self, session):
-        change = yield from session.shell(f"{loopx_word(session.prompt)} diff")
+        command = re.search("`([^`]+)` shows the whole change", session.prompt)[1]
+        change = yield from session.shell(command)
         if "edited or deleted existing tests" in session.prompt and self.codebase.weakening.new in change:
             yield from session.settle("done", "One test no longer tests.", "--next-todo", FINDING)
         else:
