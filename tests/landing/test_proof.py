@@ -106,12 +106,15 @@ def test_a_reviewer_has_the_flags_and_the_change_and_its_findings_become_todos(p
     with_a_regression(project)
     project.script("todo-1", f"touch one.txt; {DONE}")
     finding = f"cp $OUT/review.prompt $OUT/first; touch scribble; {DONE} --next-todo 'Put one.txt back'"
-    project.script("review", f"if [ -f one.txt ]; then {DONE}; else {finding}; fi")
+    told = "sed -n 's/.*`\\(.*\\)` shows the whole change.*/\\1/p' $OUT/review.prompt | sh > $OUT/patch"
+    project.script("review", f"{told}; if [ -f one.txt ]; then {DONE}; else {finding}; fi")
     project.todo("three", f"echo three > b.txt; {DONE}")
     assert project.run("--review")["stopped"] == "goal_closed"
     assert project.turns() == ["one", "two", "three", "review", "todo-1", "review"]
     for words in ("one: its check passed then, and fails now", "test -f one.txt", "+three"):
         assert words in project.said("first")
+    assert "\n+three\n" in project.said("patch")
+    assert "Its findings became 1 todo." in project.text("report").replace("\n", " ")
     assert project.shown("one")["flags"] == []
     assert "scribble" not in project("diff")["text"]
 

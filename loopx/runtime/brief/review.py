@@ -36,9 +36,10 @@ def teach(scene: Scene) -> Iterator[Part]:
     if not scene.state.goal.branch:
         yield "The work is in this tree, and loopx has committed none of it."
         return
-    yield f"`{scene.command('diff')}` shows the whole change, and `{scene.command('diff ID')}` one todo's."
+    whole = scene.command("diff --format text")  # as JSON, a patch is one long line
+    yield f"`{whole}` shows the whole change. Add a todo's id to see only its part."
     if diff := scene.surroundings.diff:
-        yield Quote("The change", mask(diff), scene.command("diff"), weight=8)
+        yield Quote("The change", mask(diff), whole, weight=8)
 
 
 def _row(todo: Todo) -> str:

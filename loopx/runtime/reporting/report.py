@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from loopx.control_plane.model.records import REVIEW, Todo
 from loopx.control_plane.model.values import cut_middle, iso
 from loopx.control_plane.transitions import quota
-from loopx.runtime.reporting import branch, needs, standing
+from loopx.runtime.reporting import branch, needs, standing, words
 from loopx.runtime.reporting.turn_log import Story, TurnLog
 from loopx.runtime.views import archived
 
@@ -42,7 +42,7 @@ def build(log: TurnLog, stories: Sequence[Story], capabilities: Sequence[str]) -
             standing.why(tx, needed, capabilities),
             " ".join([standing.progress(state), *_how_proved(todos["done"])]),
             standing.proof(check),
-            *_reviews(turns),
+            *_reviews(log, stories),
             standing.spending(state, cost),
             *standing.whereabouts(landed),
         ],
@@ -96,6 +96,10 @@ def _how_proved(done: "Sequence[ReportedTodo]") -> list[str]:
     return [f"Of those done, {checked:,} proved by a check, and {len(done) - checked:,} only claimed."]
 
 
-def _reviews(turns: "Sequence[TurnRow]") -> list[str]:
-    numbers = [turn["number"] for turn in turns if turn["subject"] == REVIEW and turn["outcome"] == "done"]
-    return [f"An agent reviewed the change, last in turn {numbers[-1]}."] if numbers else []
+def _reviews(log: TurnLog, stories: Sequence[Story]) -> list[str]:
+    reviews = [one.turn for one in stories if one.turn.subject == REVIEW and one.turn.outcome == "done"]
+    if not reviews:
+        return []
+    findings = [name for turn in reviews for name in turn.created if log.tx.state.todos.find(name)]
+    found = f"Its findings became {words.count(len(findings), 'todo')}." if findings else "It found nothing."
+    return [f"An agent reviewed the change, last in turn {reviews[-1].number}. {found}"]
