@@ -136,7 +136,7 @@ def test_a_timeout_ends_the_whole_group_and_is_a_stall(world):
     world.add("a")
     summary = once(world, "(trap '' TERM; exec sleep 100) & echo $! > pid; wait", "--timeout 2s")
     assert summary["outcomes"] == {"no-progress": 1}
-    assert "stopped after 2 seconds" in world("todo show todo-1")["attempts"][0]["evidence"]
+    assert "ran out of time" in world("todo show todo-1")["attempts"][0]["evidence"]
     until(lambda: not is_alive(pid_in(world)))
 
 

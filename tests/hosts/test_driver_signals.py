@@ -9,6 +9,7 @@ from tests.hosts.support import (
     COUNT,
     DONE,
     HOLD,
+    claude_request,
     claude_result,
     fake_host,
     is_alive,
@@ -133,6 +134,28 @@ def test_an_orphan_still_has_its_time_limit(world, start):
     until(lambda: not is_alive(pid))
     run_when_free(world, DONE)
     assert status_of(world, "todo-1") == "done"
+    assert "Its run was killed. The agent ran out of time" in world("log 1")["evidence"]
+
+
+def test_an_orphan_that_meets_a_limit_rests_its_host(world, start):
+    world.add("a")
+    world.add("b")
+    fake_host(world, "claude", f"{HOLD}; echo '{claude_request(1)}'; echo '{claude_result(status=429)}'")
+    release(world, kill(world, start("--host claude")))
+    run_when_free(world, DONE)
+    assert world("log 1")["turn"]["outcome"] == "rate-limited"
+    assert (world.ask("--host claude")["should_run"], world.ask("--host codex")["should_run"]) == (
+        False,
+        True,
+    )
+
+
+def test_the_owner_is_told_of_a_killed_runs_turns_before_and_after_the_next(world, start, capsys):
+    world.add("Write the lexer")
+    release(world, kill(world, start("--agent-cmd", f"{HOLD}; {DONE}")))
+    assert world("report")["summary"][0].startswith("The run was killed with 1 turn open")
+    world("run --agent-cmd", DONE)
+    assert "turn 1 done: Write the lexer (left by an earlier run, " in capsys.readouterr().err
 
 
 def test_a_daemon_that_an_agent_leaves_is_ended(world, start):

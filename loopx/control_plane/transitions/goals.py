@@ -28,6 +28,8 @@ def set_status(state: State, status: GoalStatus, now: float) -> None:
         state.alerts.clear()
         cost = f"; cost: {_cost_so_far(totals)}" if totals.cost_usd else ""
         state.news["closed"] = f"The goal is closed. Todos done: {totals.done}; turns: {totals.turns}{cost}."
+        if goal.branch:
+            state.news["closed"] += f" Read `loopx report` before you merge {goal.branch}."
     state.touch(now)
 
 

@@ -137,5 +137,5 @@ class ChatPoller:
         notices = delivery.send_with_chat(self._ctx, self._capabilities, self._chat)
         self._delivered_revision, self._delivered_at = revision, time.monotonic()
         for notice in notices:
-            self._say("  ".join(filter(None, [f"for the owner: {notice.text}", notice.command])))
+            self._say(self._progress.for_owner(notice.text, notice.command))
         return bool(notices)

@@ -68,9 +68,7 @@ class Chores:
         if error := result.get("error"):
             raise LoopxError(**error)
         for notice in result.get("notices", ()):
-            self.progress.say(
-                "  ".join(filter(None, [f"for the owner: {notice['text']}", notice["command"]]))
-            )
+            self.progress.say(self.progress.for_owner(notice["text"], notice["command"]))
         if result.get("observation", "unchanged") != "unchanged":
             self.progress.say(f"{result['monitor_id']}: {result['observation']}")
 

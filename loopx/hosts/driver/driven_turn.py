@@ -76,7 +76,7 @@ class DrivenTurn:
             return [Report("cancelled", f"The agent was not started: {why}.", is_charged=False)]
         launch = patiently(partial(self._launch, slot_descriptor, share_usd))
         self._run_agent(launch)
-        return patiently(partial(self._reports, launch))
+        return patiently(self._reports)
 
     def _last_look(self) -> str | None:
         """Why the agent should not start after all, if the owner has acted during the check."""
@@ -123,11 +123,11 @@ class DrivenTurn:
         )
         return launch._replace(prompt=prompts.for_turn(self.ctx, self.packet, surroundings))
 
-    def _reports(self, launch: Launch) -> list[Report]:
+    def _reports(self) -> list[Report]:
         result = self.result
         with self.ctx.read() as tx:
             self.has_reported = tx.state.turns.require(self.name).is_written_back
-        report = endings.report_for(result, launch.time_limit, launch.idle_limit)
+        report = endings.report_for(result)
         if self.has_reported:
             return [report]
         if self.place.has_landed():

@@ -1,8 +1,14 @@
 """From how an agent's session ended to what the driver reports for it."""
 
-from loopx.agents.events import AgentResult
+from loopx.agents.events import AgentResult, Ending
 from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.transitions.turns import Usage
+
+CUT_SHORT: dict[Ending, str] = {
+    "time_limit": "ran out of time (--timeout)",
+    "idle_limit": "fell silent (--idle-timeout)",
+    "lost": "was lost",
+}
 
 
 def usage_of(result: AgentResult) -> Usage:
@@ -15,8 +21,8 @@ def is_clean(result: AgentResult) -> bool:
     return result.ending == "exited" and result.exit_code == 0 and result.error is None
 
 
-def report_for(result: AgentResult, time_limit: float, idle_limit: float | None) -> Report:
-    """For an agent that made no report. A turn in which a model worked is charged, however it ended."""
+def report_for(result: AgentResult) -> Report:
+    """For an agent with no accepted report. A turn in which a model worked is charged, however it ended."""
     error, worked = result.error, result.worked
     if result.ending == "interrupted":
         return Report("cancelled", "The run was interrupted.", is_charged=bool(result.usage.tokens))
@@ -30,9 +36,10 @@ def report_for(result: AgentResult, time_limit: float, idle_limit: float | None)
         error.remedy == "owner" or error.kind == "own_limit" or (error.remedy == "retry" and not worked)
     ):
         return Report("cancelled", f"The agent could not go on: {error.message}", is_charged=worked)
-    ended = {
-        "time_limit": f"was stopped after {time_limit:g} seconds",
-        "idle_limit": f"was stopped after {idle_limit or 0:g} silent seconds",
-    }.get(result.ending, f"exited {result.exit_code}")
-    words = error.message if error else result.last_words
-    return Report("no-progress", f"The agent {ended} without a report. {words}".strip())
+    ended = CUT_SHORT.get(result.ending, f"exited {result.exit_code}")
+    sentences = [f"The agent {ended} with no accepted report."]
+    if error:
+        sentences.append(error.message)
+    elif result.last_words:  # quoted, since "All tests pass" must not read as loopx's finding
+        sentences.append(f'It said: "{result.last_words}"')
+    return Report("no-progress", " ".join(sentences))

@@ -130,7 +130,7 @@ class Driver:
         name, started = ctx.named_agent or "", time.time()
         self.shared.follow_plan()
         with ctx.read() as tx:
-            revision, has_peers = tx.ledger.revision, bool(tx.state.turns)
+            revision, peers = tx.ledger.revision, {turn.agent_id for turn in tx.state.turns.values()}
         recovery.tend_slots(self.shared, but=self._workers)
         slot = WorkerSlot(self.shared.folder, name)
         with slot.take() as descriptor:
@@ -152,10 +152,13 @@ class Driver:
         if idle.ends_run or (self.shared.once and idle is not PEERS_FIRST):
             self._stop(idle)
             return
-        if idle is not PEERS_FIRST:
+        if idle.code == "work_waiting" and peers and peers <= self._workers:
+            # The packet names a lease and its expiry, which matter only if its holder is a stranger.
+            self.progress.waiting(name, "no other work can start yet")
+        elif idle is not PEERS_FIRST:
             self.progress.waiting(name, idle.reason)
         self._sleep(
-            revision, started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if has_peers else idle.seconds)
+            revision, started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if peers else idle.seconds)
         )
 
     def _sleep(self, revision: int, deadline: float) -> None:

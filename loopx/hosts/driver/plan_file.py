@@ -9,11 +9,13 @@ from loopx.backlog import order
 from loopx.backlog.items import Backlog
 from loopx.control_plane.model.records import Alert
 from loopx.control_plane.model.state import State
+from loopx.control_plane.model.values import cut, some
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
 from loopx.runtime.context import Context
 from loopx.runtime.plans import files, recognising, syncing
 from loopx.runtime.plans.syncing import Look, Reading, Synced
+from loopx.runtime.reporting.titles import Titles
 
 SETTLING_SECONDS = 0.05  # for an editor that is still writing
 SECOND_LOOK_SECONDS = 2  # before believing that most items are gone
@@ -118,7 +120,8 @@ class PlanFollower:
         """A doubt about the file is said once in a run."""
         lines, merge = [], synced.merge
         if merge and merge.before and merge.summary():
-            lines.append(f"the plan changed: {merge.summary()}")
+            with self._ctx.read() as tx:
+                lines.append(f"the plan changed: {_by_title(tx.state, merge.changes())}")
         notes = dict.fromkeys([*(plan.not_carried if plan else ()), *synced.notes])
         lines += [note for note in notes if note not in self._said]
         self._said.update(notes)
@@ -131,6 +134,14 @@ class PlanFollower:
             tx.commit("plan.refused")
         self._digest, self._is_broken = digest, True
         return [f"{text} {error.hint}"]
+
+
+def _by_title(state: State, changes: dict[str, list[str]]) -> str:
+    titles, parts = Titles(state), []
+    for word, names in changes.items():
+        if names:
+            parts.append(f"{word} " + some([f'"{cut(titles.of(name), 60)}"' for name in names]))
+    return "; ".join(parts)
 
 
 def _overview(state: State, plan: Backlog, lines: list[str]) -> Iterator[str]:

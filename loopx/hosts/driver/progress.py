@@ -1,5 +1,6 @@
 """What a run says while it works: a line per event on stderr, and on a terminal a live screen below them."""
 
+import shlex
 import sys
 import threading
 import time
@@ -77,6 +78,12 @@ class Progress(ExitStack):
         for line in lines:
             self.say(line)
 
+    def for_owner(self, text: str, command: str | None) -> str:
+        """A notice as a line. Its command works from any folder, but this line is read in the project."""
+        if command and self._ctx and not self._ctx.explicit_directory:
+            command = command.replace(f" --state-dir {shlex.quote(self._ctx.directory)}", "")
+        return "  ".join(filter(None, [f"for the owner: {text}", command]))
+
     def began(self, turn: Turn, host: str) -> None:
         title = turn.subject
         with suppress(LoopxError), self._read() as tx:
@@ -96,14 +103,14 @@ class Progress(ExitStack):
         """What an agent has just done. Off a terminal that would drown the log, and is in the transcript."""
         with self._lock:
             if worker in self._working:
-                self._working[worker] = self._working[worker]._replace(action=label)
+                self._working[worker] = self._working[worker]._replace(action=words.tool_call(label))
 
-    def ended(self, turn: Turn) -> None:
+    def ended(self, turn: Turn, *facts: str) -> None:
         with self._lock, suppress(LoopxError), self._read() as tx:
             self._take_in(tx)
             for story in stories(tx):
                 if story.turn.turn_instance_id == turn.turn_instance_id:
-                    self._say_ending(TurnLog(tx), story)
+                    self._say_ending(TurnLog(tx), story, list(facts))
                     break
         with self._lock:
             self._working.pop(turn.agent_id, None)
@@ -116,10 +123,11 @@ class Progress(ExitStack):
             self.say(f"{worker}: waiting: {reason}")
         self._changed.set()
 
-    def _say_ending(self, log: TurnLog, story: Story) -> None:
+    def _say_ending(self, log: TurnLog, story: Story, facts: list[str]) -> None:
         row = log.row(story)
         outcome = words.judged(str(row["outcome"]), stalled=row["stalled"])
-        facts = [f"landed as {row['commit'][:7]}"] if row["commit"] else []
+        if row["commit"]:
+            facts.append(f"landed as {row['commit'][:7]}")
         if added := sum(name in log.tx.state.todos for name in story.turn.created):
             facts.append(f"added {words.count(added, 'todo')}")
         facts += filter(None, [words.span(row["seconds"]), words.turn_cost_in_words(row)])
@@ -181,9 +189,7 @@ class Progress(ExitStack):
 def _refusal(commit: Commit) -> str | None:
     detail = commit.get("detail", {})
     if commit["event"] == "check.failed":
-        return (
-            f"was sent back, as a check failed: {first_line(secrets.mask(detail['check']['command']), 200)}"
-        )
+        return f"failed a check: {first_line(secrets.mask(detail['check']['command']), 200)}"
     if commit["event"] == "landing.refused":
-        return f"was sent back, and did not land: {' '.join(detail['text'].split())}"
+        return f"could not land: {' '.join(detail['text'].split())}"
     return None

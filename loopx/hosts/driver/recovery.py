@@ -60,8 +60,7 @@ def recover(shared: Shared, slot: WorkerSlot) -> None:
         with shared.site.workplace(turn) as place:
             settled = _finish(shared.ctx.derive(prover=place), slot, folder, turn, place)
         if settled != turn:
-            what = f"finished a turn that an earlier run left open, as {settled.outcome}"
-            shared.progress.say(f"{slot.agent_id}: {what}")
+            shared.progress.ended(settled, "left by an earlier run")
     folder.remove()
     slot.clear_note()
 
@@ -86,6 +85,9 @@ def _reports(place: Workplace, result: AgentResult | None) -> list[Report]:
         return [LANDED]
     if result is None:
         return [Report("cancelled", "The run ended before the agent started.", is_charged=False)]
+    report = endings.report_for(result)
     if result.error and not result.worked:
-        return [endings.report_for(result, 0, None)]
-    return [PROVED, ABANDONED] if place.may_be_done(ended_well=False) else [ABANDONED]
+        return [report]
+    if report.outcome != "rate-limited":  # a limit is no fault of the todo's, and its host must rest
+        report = ABANDONED._replace(evidence=f"Its run was killed. {report.evidence}")
+    return [PROVED, report] if place.may_be_done(ended_well=False) else [report]

@@ -39,6 +39,7 @@ def opened() -> "Iterator[Screen | None]":
         console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
     )
     live.start()
+    console.show_cursor()  # or a run that is killed or suspended would leave the shell without one
     try:
         yield Screen(live)
     finally:

@@ -47,4 +47,6 @@ class Shared:
         """Held while the goal may close, which it must not do on an old version of its plan."""
         with self.chores.alone():
             self.follow_plan()
+            if self.ctx.peek().verify:  # they can take long, and the last turn ends only after them
+                self.progress.say("running the final checks")
             yield

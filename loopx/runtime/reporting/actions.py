@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopx.agents import events, transcript
 from loopx.control_plane.model.values import iso
+from loopx.runtime.reporting import words
 from loopx.runtime.reporting.turn_log import Happening, Story, TurnLog
 
 if TYPE_CHECKING:
@@ -88,7 +89,8 @@ def _from_event(at: float, event: events.Event) -> Deed | None:
         case events.Printed(text) if text.strip():
             return Deed(at, "printed", text)
         case events.ToolCall():
-            return Deed(at, "ran", event.label, event.output, event.failed, '{"ok":' in event.output[:100])
+            is_loopx = '{"ok":' in event.output[:100]
+            return Deed(at, "ran", words.tool_call(event.label), event.output, event.failed, is_loopx)
         case events.Refused():
             return Deed(at, "refused", event.label, failed=True)
         case events.HostError():

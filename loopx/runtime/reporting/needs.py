@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from loopx.runtime.results import CostFacts, NoticeView
 
 NEED_BYTES = 400
+KILLED = "stopped"  # the key of the notice of a killed run
 
 
 class Needs(NamedTuple):
@@ -34,7 +35,7 @@ def of_owner(tx: Transaction, capabilities: Sequence[str], most: int) -> Needs:
     if goal.status == "paused" or (goal.status == "active" and not goal.compute):
         needs.insert(0, Notice("paused", "paused", "The goal is paused.", tx.caller().resume(goal).command))
     if goal.status == "active" and not state.alerts and (killed := runs.killed_run(tx.ctx, goal)):
-        needs.insert(0, Notice("stopped", "stopped", killed.text, killed.command))
+        needs.insert(0, Notice(KILLED, "stopped", killed.text, killed.command))
     first = [view(need._replace(text=cut(mask(need.text), NEED_BYTES))) for need in needs[:most]]
     return Needs(first, len(needs) + gates.unlisted)
 

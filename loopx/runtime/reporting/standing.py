@@ -10,7 +10,7 @@ from loopx.control_plane.model.state import State
 from loopx.control_plane.model.verdict import Request
 from loopx.control_plane.transitions import goals
 from loopx.runtime.reporting import words
-from loopx.runtime.reporting.needs import Needs
+from loopx.runtime.reporting.needs import KILLED, Needs
 from loopx.runtime.transaction import Transaction
 from loopx.system.secrets import mask
 
@@ -35,7 +35,10 @@ def why(tx: Transaction, needs: Needs, capabilities: Sequence[str]) -> str:
     if state.goal.status == "closed":
         left = f", with {words.count(len(state.todos), 'todo')} left open" if state.todos else ""
         return f"The goal is closed{left}."
-    if running := _running(tx):
+    running = _running(tx)
+    if running and any(need["key"] == KILLED for need in needs.first):
+        return f"The run was killed with {words.count(running, 'turn')} open, which the next run takes over."
+    if running:
         return f"Work goes on, with {words.count(running, 'turn')} running."
     if any(need["kind"] == "stopped" for need in needs.first):
         return "The work has stopped, and needs you."

@@ -38,6 +38,11 @@ def title(text: str, todo_id: str = "") -> str:
     return bare.removeprefix("[P] ") or first
 
 
+def tool_call(label: str) -> str:
+    """An agent calls loopx by a long path of its turn's own, which would push the command out of sight."""
+    return re.sub(r"'/[^']*/turn-\w+/bin/loopx'|(?<!\S)/\S*/turn-\w+/bin/loopx", "loopx", label)
+
+
 def dollars(amount: float) -> str:
     """Something spent never reads as nothing."""
     return "<$0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
