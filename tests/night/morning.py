@@ -94,6 +94,6 @@ def the_merge_has_everything(owner):
     added = {
         path.format(name=name) for name in FACTORS for path in (codebase.source_path, codebase.test_path)
     }
-    assert set(git(project, "diff", "--name-only", start).split("\n")) == {*added, codebase.changelog}
+    assert set(git(project, "diff", "--name-only", start, "HEAD").split("\n")) == {*added, codebase.changelog}
     news = git(project, "diff", "--unified=0", start, "--", codebase.changelog).rpartition("@@")[2]
     assert sorted(news.split("\n")[1:]) == ["+- Added double.", "+- Added triple."]
