@@ -44,10 +44,10 @@ def test_a_project_in_a_subfolder_with_a_submodule(project, tmp_path):
     library = new_repository(tmp_path / "library", {"lib.txt": "one\n"})
     project.git("submodule", "add", str(library), "app/vendor")
     project.commit({"app/PLAN.md": "- [ ] Use it\n"})
-    (project.project / ".loopx").rename(project.project / "app/.loopx")
+    shutil.rmtree(project.project / ".loopx")
     project.project /= "app"
     agent = f"cp vendor/lib.txt used; echo edit >> PLAN.md; {DONE}"
-    project("run --git --plan PLAN.md --verify 'test -f vendor/lib.txt' --agent-cmd", agent)
+    project("run --git --goal-id g --plan PLAN.md --verify 'test -f vendor/lib.txt' --agent-cmd", agent)
     assert project.git("diff", "--name-only", "main", BRANCH) == "app/used"
     assert project.on_branch("app/used") == "one"
 

@@ -123,7 +123,11 @@ def run_until_killed(world, chance, kills):
         if driver.poll() is None:
             kills["driver"] += 1
         else:
-            assert world.collect(driver).code == "git_failed"
+            ending = world.collect(driver)
+            if ending["ok"]:  # it finished before the kill
+                world("goal reopen")
+            else:
+                assert ending.code == "git_failed"
     finally:
         driver.kill()
         driver.wait()
