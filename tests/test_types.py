@@ -11,7 +11,7 @@ from loopx.control_plane import shapes
 from loopx.control_plane.model import outcomes, reasons, records, vocabulary
 from loopx.control_plane.packet.scheduler import BACKOFF_MINUTES
 from loopx.control_plane.transitions.subjects.kinds import KINDS
-from loopx.runtime import catalog, options, results
+from loopx.runtime import catalog, goal_options, results
 from loopx.runtime.signature import options_in
 from tests import every_command
 from tests.packets import TABLE as DOCUMENTED
@@ -181,7 +181,7 @@ def test_counters_are_whole_totals():
 
 
 def test_each_goal_setting_is_stored_and_shown_and_each_limit_can_be_set(world):
-    settings, shown = set(options_in(options.GoalSettings)), world("goal show")["goal"]
+    settings, shown = set(options_in(goal_options.GoalSettings)), world("goal show")["goal"]
     assert settings <= set(records.Goal._fields) & set(shown)
     limits = {name for name in records.Goal._fields if name.startswith("max_") or name.endswith("_limit")}
     assert limits <= settings

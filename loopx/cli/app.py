@@ -37,7 +37,7 @@ class Group(OwnHelp, TyperGroup):
 def _declare(parameter: Parameter) -> inspect.Parameter:
     """Every value is taken as text: the command converts it, as it does for the direct binding."""
     hint: Any = list[str] | None if parameter.repeats else str | None
-    default: Any = REQUIRED if parameter.default is REQUIRED else None
+    default: Any = inspect.Parameter.empty if parameter.default is REQUIRED else None
     if parameter.kind is bool:
         hint, default = bool, False
     settings: dict[str, Any] = {"help": parameter.help}  # for shells that show it when they complete

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-import orjson
-
+from loopx import json_bytes
 from loopx.cli import terminal
 from loopx.cli.views import log_screen
 from loopx.runtime import binding
@@ -25,7 +24,7 @@ def follow(call: Call, *, as_text: bool) -> None:
     with suppress(KeyboardInterrupt):
         if not as_text:
             for result in news:
-                sys.stdout.buffer.write(orjson.dumps(result, option=orjson.OPT_APPEND_NEWLINE))
+                sys.stdout.buffer.write(json_bytes.dumps(result) + b"\n")
                 sys.stdout.buffer.flush()
         elif is_one_turn:
             _show_actions(news)
@@ -63,11 +62,11 @@ def _new_actions(call: Call) -> Iterator[Result]:
     yield result
     while result["turn"]["is_running"]:
         # Not by position: a long transcript loses its middle.
-        seen = Counter(map(orjson.dumps, result["actions"]))
+        seen = Counter(map(json_bytes.dumps, result["actions"]))
         result = _again(call, result)
-        fresh = Counter(map(orjson.dumps, result["actions"])) - seen
+        fresh = Counter(map(json_bytes.dumps, result["actions"])) - seen
         if fresh or not result["turn"]["is_running"]:
-            yield {**result, "actions": list(map(orjson.loads, fresh.elements()))}
+            yield {**result, "actions": list(map(json_bytes.loads, fresh.elements()))}
 
 
 def _show_turns(news: Iterator[Result]) -> None:

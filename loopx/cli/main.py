@@ -135,6 +135,6 @@ def _finish(name: str, arguments: Result, result: Result, *, as_text: bool) -> i
 
 
 def _print_json(result: Result) -> None:
-    import orjson
+    from loopx import json_bytes
 
-    sys.stdout.buffer.write(orjson.dumps(result, option=orjson.OPT_APPEND_NEWLINE))
+    sys.stdout.buffer.write(json_bytes.dumps(result) + b"\n")

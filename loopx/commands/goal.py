@@ -10,7 +10,8 @@ from loopx.control_plane.transitions.subjects.kinds import open_work
 from loopx.errors import LoopxError, usage
 from loopx.runtime import closing, creating, projects, views
 from loopx.runtime.context import Context
-from loopx.runtime.options import GoalLimits, GoalSettings, Limit, Objective, Offset
+from loopx.runtime.goal_options import GoalLimits, GoalSettings
+from loopx.runtime.options import Limit, Objective, Offset
 from loopx.runtime.signature import command, stored_options
 from loopx.runtime.transaction import Transaction
 from loopx.store import codec, discovery

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
-import orjson
-
+from loopx import json_bytes
 from loopx.control_plane.effect_program import STEP_ORDER
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import MINUTE, iso
@@ -91,7 +90,7 @@ HINTS = {
 
 def _stored(snapshot: Snapshot, table: str) -> object:
     # Through JSON, as a record that this process made may hold tuples where one that was read has lists.
-    return orjson.loads(orjson.dumps(codec.encode_rows(table, snapshot.rows(table))))
+    return json_bytes.loads(json_bytes.dumps(codec.encode_rows(table, snapshot.rows(table))))
 
 
 def _problems(tx: Transaction) -> Iterator[tuple[str, str]]:

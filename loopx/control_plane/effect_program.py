@@ -5,14 +5,17 @@ three settlement adapters (commands, the turn driver, task leases) share; each h
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, get_args
 
+from loopx.control_plane.effect_records import EffectStep as EffectStep
+from loopx.control_plane.effect_records import SettlementIdentity as SettlementIdentity
+from loopx.control_plane.effect_records import SettlementReceipt as SettlementReceipt
 from loopx.control_plane.model.reasons import Action, Cadence, DecisionWord, Lane
-from loopx.control_plane.model.vocabulary import EffectKind, FailureKind, StepKind, StepOwner
+from loopx.control_plane.model.vocabulary import FailureKind, StepKind, StepOwner
 from loopx.errors import LoopxError
 
 if TYPE_CHECKING:
-    from loopx.control_plane.shapes import Receipt, Receipted
+    from loopx.control_plane.shapes import Receipted
 
 Value = TypeVar("Value")
 Next = TypeVar("Next")
@@ -33,14 +36,6 @@ _KIND_OF_STEP: dict[StepKind, FailureKind] = {
     "quota_spend": "quota_spend_rejected",
     "terminal_closeout": "terminal_closeout_rejected",
 }
-
-
-class EffectStep(NamedTuple):
-    kind: EffectKind
-    owner: StepOwner
-    command: str | None = None
-    needs: Sequence[str] = ()
-    on_failure: str = "stop"
 
 
 class EffectProgram(NamedTuple):
@@ -104,36 +99,12 @@ class EffectTurn(NamedTuple):
         )
 
 
-class SettlementIdentity(NamedTuple):
-    goal_id: str
-    agent_id: str
-    todo_id: str
-    turn_instance_id: str
-
-    @property
-    def effect_id(self) -> str:
-        return ":".join(self)
-
-
 class SettlementStep(NamedTuple):
     kind: StepKind
     owner: StepOwner
     precondition: StepKind | None
     idempotency_key: str
     expected_receipt: StepKind
-
-
-class SettlementReceipt(NamedTuple):
-    step_kind: StepKind
-    effect_id: str
-    status: Literal["committed"] = "committed"
-
-    @property
-    def idempotency_key(self) -> str:
-        return f"{self.effect_id}#{self.step_kind}"
-
-    def as_json(self) -> "Receipt":
-        return {"step_kind": self.step_kind, "effect_id": self.effect_id, "status": self.status}
 
 
 class SettlementFailure(NamedTuple):

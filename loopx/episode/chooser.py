@@ -1,7 +1,6 @@
 """One step of an agent: a decider proposes, a validator may turn it down, and a rule answers."""
 
 from collections.abc import Callable, Iterable, Mapping
-from copy import deepcopy
 from typing import Any
 
 from loopx.episode.episode import EpisodeView
@@ -9,12 +8,12 @@ from loopx.episode.plain import key_text, plain
 
 Question = dict[str, Any]  # name, task, options, context, rule, repeat_limit, episode
 Decider = Callable[[Question], object]
-Check = Callable[[str, Question, EpisodeView], bool]
+Validator = Callable[[str, Question, EpisodeView], bool]
 MISMATCHES_SHOWN = 10
 
 
 def judge(
-    question: Question, proposal: str | None, episode: EpisodeView, check: Check | None = None
+    question: Question, proposal: str | None, episode: EpisodeView, check: Validator | None = None
 ) -> dict[str, Any]:
     """Who chose which option, and what each producer said. A proposal of None is an escalation."""
     options, rule = question["options"], question["rule"]
@@ -55,7 +54,7 @@ class Chooser:
         model: Decider | None,
         storage: list[dict[str, Any]] | None = None,
         min_confidence: float = 0.5,
-        check: Check | None = None,
+        check: Validator | None = None,
         repeat_limit: int = 1,
     ) -> None:
         self.model = model
@@ -104,6 +103,8 @@ class Chooser:
         return len(self.storage) - len(mismatches), len(self.storage), mismatches[:MISMATCHES_SHOWN]
 
     def _propose(self, question: Question) -> str | None:
+        from copy import deepcopy  # here, because every command imports this package
+
         answer = self.model(deepcopy(question)) if self.model else None
         option, confidence = answer if isinstance(answer, tuple) else (answer, 1)
         return str(option) if option is not None and confidence >= self.min_confidence else None

@@ -5,7 +5,7 @@ lives in a dict; in a goal the same code writes to a journalled table, so a note
 however long the episode is.
 """
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from itertools import groupby
 from typing import Any, Literal, Self
 
@@ -37,7 +37,7 @@ class EpisodeView:
             for key, total in totals.items():
                 self._rows[_count_row(kind, key)] = [len(kind), total, fresh.get(kind, {}).get(key, 0), start]
         self._rows.update({f"fact:{name}": value for name, value in snapshot.get("facts", {}).items()})
-        self._rows.update({f"event:{event[0]}": event[1:] for event in snapshot.get("recent", ())})
+        self._rows.update({f"event:{number}": event for number, *event in snapshot.get("recent", ())})
         calls = snapshot.get("calls", ())
         self._rows.update({f"call:{number}": call for number, call in enumerate(calls, 1)}, calls=len(calls))
 
@@ -51,7 +51,8 @@ class EpisodeView:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {name[5:]: plain(self._rows[name]) for name in sorted(self._rows) if name.startswith("fact:")}
+        names = sorted(name for name in self._rows if name.startswith("fact:"))
+        return {name.removeprefix("fact:"): plain(self._rows[name]) for name in names}
 
     @property
     def recent(self) -> list[list[Any]]:
@@ -68,23 +69,21 @@ class EpisodeView:
         return plain(self._rows[row]) if row in self._rows else default
 
     def last(self, kind: str | None = None, k: int = 5) -> list[list[Any]]:
-        events = [event for event in self.recent if kind in (None, event[1])]
+        events = [[number, other, key] for number, other, key in self.recent if kind in (None, other)]
         return events[max(0, len(events) - k) :]
 
     def counts(self, since: Since = "progress", at_least: int = 1) -> Iterator[tuple[str, str, int]]:
         """Every (kind, key, count) whose count is `at_least` that."""
-        read = self._reader(since)
-        for name, row in self._rows.items():
-            if name.startswith("count:") and (count := read(row)) >= at_least:
-                event = name.split(":", 2)[2]
-                yield event[: row[0]], event[row[0] :], count
+        for name in self._rows:
+            if name.startswith("count:") and (count := self._count(name, since)) >= at_least:
+                _, kind_length, event = name.split(":", 2)
+                yield event[: int(kind_length)], event[int(kind_length) :], count
 
     def count(self, kind: str, key: object = None, since: Since = "progress") -> int:
         """Events of this kind, with this key if one is given."""
         if key is None:
             return sum(count for other, _, count in self.counts(since) if other == kind)
-        row = self._rows.get(_count_row(kind, key_text(key)))
-        return self._reader(since)(row) if row else 0
+        return self._count(_count_row(kind, key_text(key)), since)
 
     def seen(self, kind: str, key: object, since: Since = "progress") -> bool:
         return self.count(kind, key, since) > 0
@@ -141,13 +140,14 @@ class EpisodeView:
             snapshot["calls"] = [list(row) for _, row in self._ring("call", self._rows["calls"])]
         return snapshot
 
-    def _reader(self, since: Since) -> Callable[[list[int]], int]:
-        """Reads a count from its row: the kind's length, the total, the count since a mark, and that mark."""
+    def _count(self, row_name: str, since: Since) -> int:
         if since not in ("progress", "total"):
             raise ValueError(f"since is 'progress' or 'total', not {since!r}")
+        _kind_length, total, since_mark, mark = self._rows.get(row_name, (0, 0, 0, 0))
+        if since == "total":
+            return int(total)
         # A count remembers the progress mark it belongs to, so progress resets them all at once.
-        start = self._rows.get("start", 0)
-        return lambda row: row[1] if since == "total" else row[2] if row[3] == start else 0
+        return int(since_mark) if mark == self._rows.get("start", 0) else 0
 
     def _nested_counts(self, since: Since) -> dict[str, dict[str, int]]:
         nested: dict[str, dict[str, int]] = {}
@@ -220,13 +220,8 @@ class Episode(EpisodeView):
 
     def _tally(self, kind: str, key: str) -> None:
         name = _count_row(kind, key)
-        row = self._rows.get(name) or [len(kind), 0, 0, 0]
-        self._rows[name] = [
-            len(kind),
-            row[1] + 1,
-            self._reader("progress")(row) + 1,
-            self._rows.get("start", 0),
-        ]
+        total, since_mark = self._count(name, "total"), self._count(name, "progress")
+        self._rows[name] = [len(kind), total + 1, since_mark + 1, self._rows.get("start", 0)]
 
     def _push(self, ring: str, counter: str, row: list[Any], keep: int) -> None:
         number = self._rows[counter] = self._rows.get(counter, 0) + 1

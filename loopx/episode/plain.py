@@ -1,6 +1,7 @@
 """Keys and values as plain JSON, so that what is stored reads back the same."""
 
 import json
+import math
 from typing import Any
 from zlib import crc32
 
@@ -31,7 +32,7 @@ def plain(value: object, depth: int = 0) -> Any:
     if isinstance(value, str):
         value.encode()  # refuses lone surrogates
     elif isinstance(value, float):
-        if value - value != 0:
+        if not math.isfinite(value):
             raise ValueError("NaN and infinity are not JSON")
     elif isinstance(value, int):
         if not -(2**63) <= value < 2**64:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import orjson
-
+from loopx import json_bytes
 from loopx.errors import LoopxError
 from loopx.system import exchange
 
@@ -35,7 +34,7 @@ def forward(folder: str, argv: Sequence[str], *, has_shell: bool = True) -> Forw
             raise LoopxError("driver_gone", message, "If your turn is over, end now.") from None
         if data is None:
             return _without_driver(argv)
-        answer = orjson.loads(data)
+        answer = json_bytes.loads(data)
         if "check" not in answer:
             return Forwarded(**answer) if answer else None
         if not has_shell:
@@ -66,7 +65,7 @@ def is_kept(argv: Sequence[str]) -> bool:
 def _run_own_check(command: str, root: str, timeout: float) -> str:
     from loopx.runtime import checks
 
-    return orjson.dumps(checks.run(command, root, timeout)).decode()
+    return json_bytes.dumps(checks.run(command, root, timeout)).decode()
 
 
 def _without_driver(argv: Sequence[str]) -> Forwarded | None:

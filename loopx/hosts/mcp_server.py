@@ -4,9 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-import orjson
-
-from loopx import __version__
+from loopx import __version__, json_bytes
 from loopx.commands import (
     check,
     episode,
@@ -24,7 +22,7 @@ from loopx.errors import LoopxError, needs_extra, usage
 from loopx.hosts import forwarding
 from loopx.runtime.brief import writing
 from loopx.runtime.context import Context
-from loopx.runtime.signature import command, parameters
+from loopx.runtime.signature import REQUIRED, command, parameters
 from loopx.system import settings
 
 if TYPE_CHECKING:
@@ -87,7 +85,7 @@ def build(ctx: Context) -> Any:
         async def call_tool(self, name: str, arguments: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
             # Not through the SDK's own binding, which drops a misspelt argument without a word.
             result = await run_sync(_call, ctx, name, arguments)
-            text = TextContent(type="text", text=orjson.dumps(result).decode())
+            text = TextContent(type="text", text=json_bytes.dumps(result).decode())
             return CallToolResult(content=[text], structured_content=dict(result), is_error=not result["ok"])
 
     server = Server("loopx", instructions=INSTRUCTIONS, version=__version__, log_level="WARNING")
@@ -108,6 +106,7 @@ def _described(function: Callable[..., Any]) -> Callable[..., None]:
 
     def declare(name: str, hint: Any, help: str, default: Any) -> inspect.Parameter:
         annotation = Annotated[hint, Field(description=help)]
+        default = inspect.Parameter.empty if default is REQUIRED else default
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
     fields = [
@@ -134,9 +133,7 @@ def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Mapping[str, An
         known = {_argument(one.name): one for one in parameters(TOOLS[name])}
         given = {key: value for key, value in arguments.items() if value is not None}
         scope: Any = {key: str(given.pop(key)) for key in SCOPE if key in given}
-        missing = [
-            key for key, one in known.items() if one.default is inspect.Parameter.empty and key not in given
-        ]
+        missing = [key for key, one in known.items() if one.default is REQUIRED and key not in given]
         if wrong := [
             *(f"unknown {key}" for key in given if key not in known),
             *(f"missing {key}" for key in missing),

@@ -5,21 +5,30 @@ repeats. Options that several commands share are a TypedDict, taken as `**option
 Values are converted, checked and masked here, once, whichever way the command was called.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
 from types import NoneType, UnionType
-from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import (
+    Any,
+    Concatenate,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    TypeVar,
+    Union,
+    Unpack,
+    get_args,
+    get_origin,
+)
 
-import orjson
-
+from loopx import json_bytes
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError, usage
 from loopx.runtime.context import Context
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned", bound=Mapping[str, object])
-REQUIRED = inspect.Parameter.empty
+REQUIRED = object()  # in place of a default
 MOST_ITEMS = 1000
 KIND_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 # Marks a todo, a check or the like. It is kept exactly as the owner gives it, secrets and all.
@@ -125,13 +134,18 @@ def options_in(group: type) -> dict[str, Parameter]:
 
 @cache
 def parameters(function: Callable[..., Any]) -> list[Parameter]:
+    """Those after `ctx`. They are read without `inspect`, whose import would be a tenth of a call."""
+    function = getattr(function, "__wrapped__", function)
+    positionals = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(positionals), reversed(function.__defaults__ or ()), strict=False))
+    defaults |= function.__kwdefaults__ or {}
     found: list[Parameter] = []
-    for name, declared in list(inspect.signature(function).parameters.items())[1:]:
-        if declared.kind is declared.VAR_KEYWORD:
-            found += options_in(get_args(declared.annotation)[0]).values()
-        else:
-            positional = declared.kind is not declared.KEYWORD_ONLY
-            found.append(_parameter(name, declared.annotation, declared.default, positional=positional))
+    for name, annotation in function.__annotations__.items():
+        if get_origin(annotation) is Unpack:
+            found += options_in(get_args(annotation)[0]).values()
+        elif name not in ("ctx", "return"):
+            default = defaults.get(name, REQUIRED)
+            found.append(_parameter(name, annotation, default, positional=name in positionals))
     return found
 
 
@@ -172,6 +186,6 @@ def command(
             options = {name: _accept(ctx, declared[name], value) for name, value in kwargs.items()}
             result = run(ctx, *checked, *args[len(checked) :], **options)
             # Through JSON, so that the result is what the command prints, and shares nothing with the state.
-            return orjson.loads(orjson.dumps({**result, "dry_run": True} if ctx.dry_run else result))
+            return json_bytes.loads(json_bytes.dumps({**result, "dry_run": True} if ctx.dry_run else result))
 
     return call

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from loopx.control_plane.effect_program import EffectStep
+from loopx.control_plane.effect_records import EffectStep
 from loopx.control_plane.model.records import Retry, Turn
 from loopx.control_plane.model.state import Changes, State
 from loopx.control_plane.model.values import fingerprint

@@ -5,8 +5,7 @@ from itertools import repeat
 from typing import Any, NotRequired, TypedDict, cast
 from zlib import crc32
 
-import orjson
-
+from loopx import json_bytes
 from loopx.control_plane.model.state import RECORD_TYPES, Changes, Tables
 from loopx.errors import LoopxError
 
@@ -39,14 +38,14 @@ def as_commit(fields: Mapping[str, object]) -> Commit:
 
 
 def seal(fields: Mapping[str, object]) -> bytes:
-    body = orjson.dumps(fields)[:-1]
+    body = json_bytes.dumps(fields)[:-1]
     return b'%s,"crc":"%08x"}\n' % (body, crc32(body))
 
 
 def unseal(line: bytes) -> dict[str, Any] | None:
     if len(line) <= SEAL_BYTES or line[-SEAL_BYTES:] != b',"crc":"%08x"}\n' % crc32(line[:-SEAL_BYTES]):
         return None
-    fields: dict[str, Any] = orjson.loads(line)
+    fields: dict[str, Any] = json_bytes.loads(line)
     del fields["crc"]
     return fields
 
@@ -79,11 +78,11 @@ def upgrade_rows(table: str, rows: dict[str, Any], stored_format: int) -> dict[s
 
 
 def upgrade_table(table: str, document: bytes | memoryview, stored_format: int) -> bytes:
-    rows = orjson.loads(document)
+    rows = json_bytes.loads(document)
     if isinstance(rows, list):  # see `encode_table`
         keys, columns = rows
         rows = {key: {name: column[n] for name, column in columns.items()} for n, key in enumerate(keys)}
-    return orjson.dumps(upgrade_rows(table, rows, stored_format))
+    return json_bytes.dumps(upgrade_rows(table, rows, stored_format))
 
 
 def read_commit(line: bytes, revision: int, where: str) -> Commit:
@@ -130,18 +129,18 @@ def decode_rows(table: str, rows: dict[str, Any]) -> dict[str, Any]:
 def encode_table(table: str, rows: dict[str, Any]) -> bytes:
     """For a checkpoint. Records go as their keys and a column for each field in use, which loads fastest."""
     if (record_type := RECORD_TYPES.get(table)) is None:
-        return orjson.dumps(rows)
+        return json_bytes.dumps(rows)
     defaults = record_type._field_defaults
     columns = {
         name: column
         for name, column in zip(record_type._fields, zip(*rows.values(), strict=True), strict=False)
         if name not in defaults or column.count(defaults[name]) < len(column)
     }
-    return orjson.dumps([list(rows), columns])
+    return json_bytes.dumps([list(rows), columns])
 
 
 def decode_table(table: str, document: bytes | memoryview) -> dict[str, Any]:
-    stored = orjson.loads(document)
+    stored = json_bytes.loads(document)
     if isinstance(stored, dict):  # plain values, or records that were upgraded
         return decode_rows(table, stored)
     keys, columns = stored

@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 
-import orjson
-
+from loopx import json_bytes
 from loopx.errors import LoopxError
 from loopx.store import codec, protocol
 from loopx.store.journal import CHECKPOINT, JOURNAL, LOCK, FileLedger
@@ -264,7 +263,7 @@ class FileStore:
             return self._format_of_goals()
         line, found = self._marker_bytes(), None  # read again: `init` may have written it just now
         with suppress(ValueError, LookupError, TypeError):
-            found = orjson.loads(line)["format"]
+            found = json_bytes.loads(line)["format"]
         if not isinstance(found, int) or found < 1:
             return None
         # The checksum of another format's marker shows that the number is damaged, and not newer.

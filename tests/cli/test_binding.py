@@ -96,7 +96,7 @@ def test_nothing_is_swallowed(line):
 @pytest.mark.parametrize(
     ("line", "unwanted"),
     [
-        ("quota should-run", {"filelock", "subprocess", "platformdirs"}),
+        ("quota should-run", {"filelock", "subprocess", "platformdirs", "inspect", "orjson"}),
         ("status", {"filelock"}),
         ("quota should-run --begin-turn", set()),
         ("todo add Work", {"markdown_it"}),
@@ -107,7 +107,7 @@ def test_the_json_path_imports_neither_typer_nor_rich(world, line, unwanted):
     done = subprocess.run(argv, cwd=world.project, capture_output=True, text=True, check=True)
     imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert json.loads(done.stdout)["ok"]
-    assert "orjson" in imported
+    assert "loopx.json_bytes" in imported
     assert not imported & {"typer", "rich", "pydantic", "psycopg", "mcp", "apprise", *unwanted}
 
 

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-import orjson
-
+from loopx import json_bytes
 from loopx.control_plane.interpreters.derived_gates import open_gates
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.model.values import cut, iso
@@ -29,7 +28,7 @@ def packet(situation: Situation, verdict: Verdict, caller: Caller, next_turn: Ne
     builder = _Builder(situation, verdict, caller, next_turn)
     for size in SIZES:
         result = builder.build(size)
-        if (length := len(orjson.dumps(result))) <= TARGET_BYTES:
+        if (length := len(json_bytes.dumps(result))) <= TARGET_BYTES:
             break
     return builder.build(LAST_RESORT) if length > MOST_BYTES else result
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from loopx.control_plane.effect_program import EffectStep
+from loopx.control_plane.effect_records import EffectStep
 from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.model.records import Gate
 from loopx.control_plane.model.verdict import Verdict

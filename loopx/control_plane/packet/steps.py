@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from loopx.control_plane.effect_program import EffectStep
+from loopx.control_plane.effect_records import EffectStep
 from loopx.control_plane.model.records import OWNER_CAPABILITIES, Gate, Goal, Monitor
 from loopx.control_plane.model.vocabulary import EffectKind
 from loopx.control_plane.transitions.quota import Overrun

@@ -44,8 +44,7 @@ def answer(state: State, gate: Gate, decision: AnswerDecision, text: str, now: f
         reviews.decide_regressions(state, now, is_accepted=decision == "approved", reason=text)
     # Longer than any packet shows, so that a packet can tell that there is more.
     short = gate._replace(question=cut(gate.question, 1000), text=cut(text, 1100), blocks=gate.blocks[:5])
-    state.answers[str(gate.answer_number)] = short
-    state.answers.pop(str(gate.answer_number - KEPT_ANSWERS), None)
+    state.answers.push(str(gate.answer_number), short, KEPT_ANSWERS)
     is_wide = gate.is_global or gate.blocks_agents
     for subject in [*gate.blocks, PLAN] if is_wide and decision == "rejected" else gate.blocks:
         if not is_open(state, subject):

@@ -151,10 +151,7 @@ def retire(state: State, subject: str) -> None:
     """The subject is finished: its episode leaves the live state, and stays findable."""
     rows = state.episode_rows(subject)
     if rows and subject != PLAN:
-        snapshot = state.episode(subject).snapshot()
-        state.past_episodes.archive(
-            subject, {"snapshot": snapshot, "attempts": state.guard(subject).attempts}
-        )
+        state.past_episodes.archive(subject, {"snapshot": state.episode(subject).snapshot()})
     rows.clear()
     if (guard := state.guards.pop(subject, None)) and subject == PLAN and guard.approvals:
         state.guards[PLAN] = Guard(approvals=guard.approvals)

@@ -42,7 +42,7 @@ def _is_agents_own_work(state: State, turn: Turn) -> bool:
 
 def _add_successors(state: State, turn: Turn, report: Report, priority: Priority, now: float) -> Turn:
     added = [todos.add(state, todos.draft(text, now, priority), now)[0].todo_id for text in report.next_todos]
-    return turn._replace(created=[*turn.created, *added])
+    return turn._replace(created=[*turn.created, *added]) if added else turn
 
 
 def _judge(state: State, turn: Turn, report: Report, now: float) -> Turn:

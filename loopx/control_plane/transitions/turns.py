@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopx.control_plane.effect_program import SettlementIdentity, SettlementReceipt
+from loopx.control_plane.effect_records import SettlementIdentity, SettlementReceipt
 from loopx.control_plane.model.outcomes import ABANDONED, OUTCOMES, STALL_MARK, Report
 from loopx.control_plane.model.records import PLAN, Landed, Lease, RecentTurn, Turn
 from loopx.control_plane.model.state import State
@@ -117,10 +117,8 @@ def _remember(state: State, turn: Turn, report: Report, now: float) -> None:
     if state.goal.plan and turn.subject in state.todos:
         state.guards[turn.subject] = state.guard(turn.subject)._replace(reported=number)
     evidence = cut(report.evidence, 100)
-    state.reports[str(number)] = RecentTurn(
-        now, turn.agent_id, turn.subject, report.outcome, evidence, turn.stalled, turn.number
-    )
-    state.reports.pop(str(number - KEPT_REPORTS), None)
+    recent = RecentTurn(now, turn.agent_id, turn.subject, report.outcome, evidence, turn.stalled, turn.number)
+    state.reports.push(str(number), recent, KEPT_REPORTS)
 
 
 def spend(state: State, turn: Turn, now: float) -> Turn:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import orjson
-
+from loopx import json_bytes
 from loopx.errors import LoopxError, explained, usage
 from loopx.hosts.driver.patience import patiently
 from loopx.runtime import binding, checks
@@ -27,13 +26,13 @@ def carry_out(ctx: Context, driven: Driven, request: Request, closing: Closing =
         call = binding.bind(request.argv)
         if call is None or call.name in LOCAL_COMMANDS or _is_elsewhere(ctx, call, request.cwd):
             return DO_IT_YOURSELF
-        checked = orjson.loads(request.checked) if request.checked else None
+        checked = json_bytes.loads(request.checked.encode()) if request.checked else None
         agent_ctx = ctx.derive(
             cwd=request.cwd, agent_id=None, via="call", driven=driven._replace(checked=checked)
         )
         return _answer(call, _execute(agent_ctx, call, closing))
     except checks.AgentMustRun as needed:
-        return orjson.dumps(
+        return json_bytes.dumps(
             {"check": {"command": needed.command, "root": needed.root, "timeout": needed.timeout}}
         )
     except Exception as error:
@@ -42,7 +41,7 @@ def carry_out(ctx: Context, driven: Driven, request: Request, closing: Closing =
 
 def _answer(call: Call, result: Mapping[str, Any]) -> bytes:
     arguments = {"exit_code": call.arguments.get("exit_code", False)}
-    return orjson.dumps({"name": call.name, "arguments": arguments, "result": result})
+    return json_bytes.dumps({"name": call.name, "arguments": arguments, "result": result})
 
 
 def _is_elsewhere(ctx: Context, call: Call, cwd: str) -> bool:

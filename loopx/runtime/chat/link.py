@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
-import orjson
-
+from loopx import json_bytes
 from loopx.channels import chat
 from loopx.channels.chat import ChatError, Heard, MessageRefused
 from loopx.channels.chat_settings import ChatSettings
@@ -45,13 +44,13 @@ class Stored(Generic[Record]):
         with disk.typed_errors(path), suppress(FileNotFoundError), open(path, "rb") as file:
             self._saved = file.read()
         try:
-            self.record: Record = kind(**orjson.loads(self._saved))
+            self.record: Record = kind(**json_bytes.loads(self._saved))
         except (ValueError, TypeError):
             hint = "Remove it. The chat then starts anew, from its latest message."
             raise LoopxError("invalid_file", f"{path} is damaged", hint) from None
 
     def save(self) -> None:
-        if (data := orjson.dumps(self.record)) != self._saved:
+        if (data := json_bytes.dumps(vars(self.record))) != self._saved:
             with disk.typed_errors(self._path):
                 disk.replace(self._path, [data])
             self._saved = data

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import orjson
-
+from loopx import json_bytes
 from loopx.backlog import ticks
 from loopx.backlog.items import JsonMark, LineMark
 from loopx.control_plane.model.plan_records import item_key
@@ -25,7 +24,7 @@ def pack(file: str, marks: Sequence[LineMark | JsonMark]) -> str:
         else [mark.line, len(mark.before.encode()), len(mark.after.encode()), mark.done, mark.open]
         for mark in marks
     ]
-    return orjson.dumps([file, packed]).decode()
+    return json_bytes.dumps([file, packed]).decode()
 
 
 def _unpack(packed: Any, lines: list[bytes]) -> LineMark | JsonMark:
@@ -47,7 +46,7 @@ def pay(state: State, path: str) -> list[str]:
     marks: dict[tuple[str, bool], list[Any]] = {}
     for todo_id, is_done in state.owed_ticks.items():
         if packed := state.plan_marks.get(todo_id):
-            name, found = orjson.loads(packed)
+            name, found = json_bytes.loads(packed.encode())
             marks.setdefault((name, is_done), []).extend(found)
     written, notes = dict(contents.files), []
     for (name, is_done), found in marks.items():
