@@ -1,7 +1,9 @@
 """The types bear weight: slips fail the type check, results are as declared, and words match their tables."""
 
+import pkgutil
 import subprocess
 import sys
+from importlib import import_module
 from types import NoneType, UnionType
 from typing import Any, Literal, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -12,6 +14,7 @@ from loopx.control_plane.model import outcomes, reasons, records, vocabulary
 from loopx.control_plane.packet.scheduler import BACKOFF_MINUTES
 from loopx.control_plane.transitions.subjects.kinds import KINDS
 from loopx.runtime import catalog, goal_options, results
+from loopx.runtime.results.journal import Event
 from loopx.runtime.signature import options_in
 from tests import every_command
 from tests.packets import TABLE as DOCUMENTED
@@ -53,9 +56,10 @@ def test_slips_fail_the_type_check_and_the_right_lines_pass(tmp_path):
 
 def result_type(name):
     """Commands import their result's type for the type checker only, so its name is resolved here."""
-    function = catalog.load(name)
-    names = {**vars(shapes), **vars(results), "results": results}
-    return get_type_hints(function, localns=names)["return"]
+    names = dict(vars(shapes))
+    for module in pkgutil.iter_modules(results.__path__, f"{results.__name__}."):
+        names |= vars(import_module(module.name))
+    return get_type_hints(catalog.load(name), localns=names)["return"]
 
 
 def misfits(value, hint, place="result"):
@@ -66,7 +70,7 @@ def misfits(value, hint, place="result"):
     if is_typeddict(hint) and isinstance(value, dict):
         fields = get_type_hints(hint)
         found = [f"{place} lacks {key}" for key in hint.__required_keys__ - value.keys()]
-        if hint is not results.Event:  # its other keys depend on the event
+        if hint is not Event:  # its other keys depend on the event
             found += [f"{place} has {key}" for key in value.keys() - fields.keys()]
         pairs = [(value[key], fields[key], f"{place}.{key}") for key in value.keys() & fields.keys()]
     elif origin is list and isinstance(value, list):

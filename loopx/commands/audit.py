@@ -23,7 +23,7 @@ from loopx.store.codec import Commit
 from loopx.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.audit import Explained, PastExplained, Replayed, WhyNot
 
 CANDIDATES_SHOWN = 10
 
@@ -42,12 +42,12 @@ def _situation(commit: Commit, state: State) -> Situation:
 
 
 @command
-def replay(ctx: Context) -> "results.Replayed":
+def replay(ctx: Context) -> "Replayed":
     """Make every recorded decision again from the journal. Exits 1 if any comes out differently.
 
     Example: loopx replay
     """
-    result: results.Replayed = {"ok": True, "replayed": 0, "total": 0, "mismatches": [], "other_policy": 0}
+    result: Replayed = {"ok": True, "replayed": 0, "total": 0, "mismatches": [], "other_policy": 0}
     with ctx.read() as tx:
         for commit, state in _each_with_its_input(tx):
             detail = commit.get("detail", {})
@@ -91,7 +91,7 @@ def explain(
     ] = None,
     todo_id: Annotated[str | None, "Say why this todo was or was not chosen.", values.todo_reference] = None,
     available_capability: Capabilities = (),
-) -> "results.Explained | results.PastExplained":
+) -> "Explained | PastExplained":
     """Show what each layer of the decision saw and did.
 
     Example: loopx explain --todo-id todo-1
@@ -111,7 +111,7 @@ def explain(
             if commit["event"] == "turn.begun" and commit["detail"]["turn_instance_id"] == turn_instance_id
         )
         recorded, situation = commit["detail"]["decision"], _situation(commit, state)
-        past: results.PastExplained = {
+        past: PastExplained = {
             **_explanation(situation, interpreters.decide(situation, judge_all=True), todo_id),
             "recorded": recorded["verdict"],
             "other_policy": recorded["policy"] != POLICY_VERSION,
@@ -119,7 +119,7 @@ def explain(
         return past
 
 
-def _explanation(situation: Situation, decision: Decision, todo_id: str | None) -> "results.Explained":
+def _explanation(situation: Situation, decision: Decision, todo_id: str | None) -> "Explained":
     verdict, did = decision.verdict, _what_each_layer_did(decision)
     best = sorted((candidate.verdict for candidate in decision.candidates), key=lambda one: RANK[one.code])
     return {
@@ -172,7 +172,7 @@ def _what_each_layer_saw(situation: Situation) -> dict[str, object]:
     }
 
 
-def _why(situation: Situation, verdict: Verdict, todo_id: str) -> "results.WhyNot":
+def _why(situation: Situation, verdict: Verdict, todo_id: str) -> "WhyNot":
     todo = situation.state.todos.get(todo_id)
     chosen = verdict.should_run and verdict.subject == todo_id
     if chosen:

@@ -11,7 +11,7 @@ from loopx.runtime.plans import files, syncing
 from loopx.runtime.signature import command
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.plans import Imported
 
 
 @command
@@ -20,7 +20,7 @@ def import_(
     file: Annotated[str, "The plan or backlog, as UTF-8.", values.system_text],
     *,
     unordered: Unordered = False,
-) -> "results.Imported":
+) -> "Imported":
     """Add the new items of a Markdown plan, or of a tracker's export, to the goal.
 
     Example: loopx todo import PLAN.md

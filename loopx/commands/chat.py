@@ -18,14 +18,14 @@ from loopx.runtime.transaction import Once
 from loopx.system import settings
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.notices import ChatSynced
 
 # These are about the message, and a later try would fare no better.
 REFUSALS = ("usage", "limit_exceeded", "conflict", "goal_closed", "goal_paused", "gate_not_found")
 
 
 @command
-def sync(ctx: Context, *, available_capability: Capabilities = ()) -> "results.ChatSynced":
+def sync(ctx: Context, *, available_capability: Capabilities = ()) -> "ChatSynced":
     """Exchange messages with your chat once, for one goal or all. `run` does so all along.
 
     Example: loopx chat sync

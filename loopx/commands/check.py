@@ -10,7 +10,7 @@ from loopx.runtime.context import Context
 from loopx.runtime.signature import command
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.todos import Checked
 
 
 @command
@@ -20,7 +20,7 @@ def check(
     todo_id: Annotated[
         str | None, "The todo. Default: your turn's, else the next one.", values.todo_reference
     ] = None,
-) -> "results.Checked":
+) -> "Checked":
     """Run the owner's checks for the current work: the todo's and the goal's. It settles nothing.
 
     Example: loopx check
@@ -37,7 +37,7 @@ def check(
         ran = ctx.prover.check(commands)
     else:
         ran = [checks.run(line, ctx.work_root(goal), goal.check_timeout) for line in commands]
-    result: results.Checked = {"ok": all(one["passed"] for one in ran), "checks": ran}
+    result: Checked = {"ok": all(one["passed"] for one in ran), "checks": ran}
     if failed := [one for one in ran if not one["passed"]]:
         result["error"] = checks.CheckFailed(failed[0], with_output=False).as_json()
     goal_fails = own != goal.verify and any(one["command"] == goal.verify for one in failed)

@@ -20,7 +20,7 @@ from loopx.runtime.signature import AtMost, command
 from loopx.runtime.transaction import Once, Transaction
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.memory import Chosen, EpisodeChanged, EpisodeShown, FactSet, Noted
 
 About = Annotated[
     str | None,
@@ -33,9 +33,9 @@ WAY_OUT = (
 )
 
 
-def _result(tx: Transaction, subject: str) -> "results.EpisodeChanged":
+def _result(tx: Transaction, subject: str) -> "EpisodeChanged":
     facts, turn = episode_facts(tx.state, subject), tx.state.turn_of(tx.agent_id)
-    result: results.EpisodeChanged = {
+    result: EpisodeChanged = {
         **tx.result(),
         **facts,
         "subject": subject,
@@ -60,7 +60,7 @@ def note(
     *,
     todo_id: About = None,
     idempotency_key: Key = None,
-) -> "results.Noted":
+) -> "Noted":
     """Record an event, and hear at once if it makes a loop.
 
     Example: loopx episode note act "ran pytest"
@@ -81,7 +81,7 @@ def progress(
     *,
     todo_id: About = None,
     idempotency_key: Key = None,
-) -> "results.EpisodeChanged":
+) -> "EpisodeChanged":
     """Declare progress: signals clear and the counts start again.
 
     Example: loopx episode progress "the lexer's tests pass"
@@ -110,7 +110,7 @@ def set_(
     *,
     todo_id: About = None,
     idempotency_key: Key = None,
-) -> "results.FactSet":
+) -> "FactSet":
     """Put a fact on the episode's board.
 
     Example: loopx episode set failing_tests 3
@@ -132,7 +132,7 @@ def set_(
 
 
 @command
-def show(ctx: Context, *, todo_id: About = None) -> "results.EpisodeShown":
+def show(ctx: Context, *, todo_id: About = None) -> "EpisodeShown":
     """Show an episode's snapshot and signals.
 
     Example: loopx episode show
@@ -159,7 +159,7 @@ def choose(
     ] = 1,
     todo_id: About = None,
     idempotency_key: Key = None,
-) -> "results.Chosen":
+) -> "Chosen":
     """Validate a proposed action against a closed list and the episode. Note the action once you take it.
 
     Example: loopx episode choose --option restart --option replace --proposal restart --rule replace

@@ -18,7 +18,7 @@ from loopx.runtime.signature import command
 from loopx.runtime.views import archived, brief
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.waiting import GateAnswered, GateAsked, Gates
 
 
 @command
@@ -29,7 +29,7 @@ def ask(
     blocks: Annotated[Sequence[str], "A todo that waits for the answer.", values.todo_reference] = (),
     blocks_agent: Annotated[Sequence[str], "An agent that waits for the answer.", values.identifier] = (),
     global_: Annotated[bool, "The whole goal waits."] = False,
-) -> "results.GateAsked":
+) -> "GateAsked":
     """Ask the owner. Only what the gate names waits; other work goes on.
 
     Example: loopx gate ask "Publish to PyPI?" --blocks todo-1
@@ -55,7 +55,7 @@ def answer(
     text: Annotated[
         str, "Your answer, for the agent.", values.Text(values.MAX_TEXT_BYTES, may_be_blank=True)
     ] = "",
-) -> "results.GateAnswered":
+) -> "GateAnswered":
     """Answer a gate. The agent sees the answer in its next packet.
 
     Example: loopx gate answer gate-1 --approve --text "Use the test index first"
@@ -85,7 +85,7 @@ def answer(
             gates.answer(tx.state, gate, decision, text, tx.now)
             subject = gate.blocks[0] if gate.blocks else None
             tx.commit("gate.answered", subject, gate_id=gate_id, outcome=decision, text=brief(text) or None)
-        result: results.GateAnswered = {
+        result: GateAnswered = {
             **tx.result(),
             "gate_id": gate_id,
             "decision": decision,
@@ -103,7 +103,7 @@ def list_(
     available_capability: Capabilities = (),
     limit: Limit = 20,
     offset: Offset = 0,
-) -> "results.Gates":
+) -> "Gates":
     """List the gates that wait for the owner, loopx's own included.
 
     Example: loopx gate list

@@ -17,7 +17,15 @@ from loopx.runtime.transaction import Transaction
 from loopx.store import codec, discovery
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.goals import (
+        GoalChanged,
+        GoalClosed,
+        GoalCreated,
+        GoalRow,
+        Goals,
+        GoalShown,
+        StatusChanged,
+    )
 
 
 @command
@@ -27,7 +35,7 @@ def init(
     objective: Objective,
     global_: Annotated[bool, "Keep the state in your user directory, not in the project."] = False,
     **limits: Unpack[GoalLimits],
-) -> "results.GoalCreated":
+) -> "GoalCreated":
     """Set up state for this project, with its first goal.
 
     Example: loopx init --objective "Ship the parser"
@@ -42,7 +50,7 @@ def init(
 
 
 @command
-def create(ctx: Context, objective: Objective, **limits: Unpack[GoalLimits]) -> "results.GoalCreated":
+def create(ctx: Context, objective: Objective, **limits: Unpack[GoalLimits]) -> "GoalCreated":
     """Add a goal to the existing state. Its id is --goal-id, or is made from the objective.
 
     Example: loopx goal create "Translate the docs" --max-cost-usd 20
@@ -53,7 +61,7 @@ def create(ctx: Context, objective: Objective, **limits: Unpack[GoalLimits]) -> 
 
 
 @command
-def set_(ctx: Context, **settings: Unpack[GoalSettings]) -> "results.GoalChanged":
+def set_(ctx: Context, **settings: Unpack[GoalSettings]) -> "GoalChanged":
     """Change a goal's objective, budgets, check or thresholds. `none` lifts a budget.
 
     Example: loopx goal set --max-turns 400 --max-cost-usd 25
@@ -84,7 +92,7 @@ def _recall_spends(tx: Transaction) -> None:
 
 
 @command
-def move(ctx: Context) -> "results.GoalChanged":
+def move(ctx: Context) -> "GoalChanged":
     """Make a goal belong to the project that you are in, so that `run` starts its agents here.
 
     Example: loopx goal move
@@ -98,14 +106,14 @@ def move(ctx: Context) -> "results.GoalChanged":
 
 
 @command
-def list_(ctx: Context, *, limit: Limit = 100, offset: Offset = 0) -> "results.Goals":
+def list_(ctx: Context, *, limit: Limit = 100, offset: Offset = 0) -> "Goals":
     """List the goals.
 
     Example: loopx goal list
     """
     names = ctx.store.goal_ids()
     found = [ctx.for_goal(name).peek() for name in names[offset : offset + limit]]
-    rows: list[results.GoalRow] = [
+    rows: list[GoalRow] = [
         {"goal_id": goal.goal_id, "status": goal.status, "objective": views.brief(goal.objective)}
         for goal in found
     ]
@@ -113,7 +121,7 @@ def list_(ctx: Context, *, limit: Limit = 100, offset: Offset = 0) -> "results.G
 
 
 @command
-def show(ctx: Context) -> "results.GoalShown":
+def show(ctx: Context) -> "GoalShown":
     """Show a goal's settings and what it has used.
 
     Example: loopx goal show
@@ -130,15 +138,15 @@ def show(ctx: Context) -> "results.GoalShown":
         }
 
 
-def _change_status(tx: Transaction, status: GoalStatus, event: str) -> "results.StatusChanged":
+def _change_status(tx: Transaction, status: GoalStatus, event: str) -> "StatusChanged":
     if tx.state.goal.status != status:
         goals.set_status(tx.state, status, tx.now)
         tx.commit(event)
     return _status(tx)
 
 
-def _status(tx: Transaction) -> "results.StatusChanged":
-    result: results.StatusChanged = {**tx.result(), "status": tx.state.goal.status}
+def _status(tx: Transaction) -> "StatusChanged":
+    result: StatusChanged = {**tx.result(), "status": tx.state.goal.status}
     # A host that stopped its scheduler needs the packet that starts it again.
     if scheduled := [name for name, agent in tx.state.agents.items() if agent.applied_rrule]:
         callers = (tx.caller(codex_app=True)._replace(agent_id=name) for name in scheduled[:5])
@@ -147,7 +155,7 @@ def _status(tx: Transaction) -> "results.StatusChanged":
 
 
 @command
-def pause(ctx: Context) -> "results.StatusChanged":
+def pause(ctx: Context) -> "StatusChanged":
     """Open no more turns until the goal is resumed. Open turns can still be settled.
 
     Example: loopx goal pause
@@ -157,7 +165,7 @@ def pause(ctx: Context) -> "results.StatusChanged":
 
 
 @command
-def resume(ctx: Context) -> "results.StatusChanged":
+def resume(ctx: Context) -> "StatusChanged":
     """Let a paused goal run again.
 
     Example: loopx goal resume
@@ -177,7 +185,7 @@ def close(
     *,
     force: Annotated[bool, "Do not run the goal's check. Owner only."] = False,
     if_finished: Annotated[bool, "Do nothing if work is open or the goal is paused."] = False,
-) -> "results.GoalClosed":
+) -> "GoalClosed":
     """Close the goal, if its check passes. The owner may close it with work still open.
 
     Example: loopx goal close
@@ -194,7 +202,7 @@ def close(
 
 
 @command
-def reopen(ctx: Context) -> "results.StatusChanged":
+def reopen(ctx: Context) -> "StatusChanged":
     """Open a closed goal again, with its history and budgets as they were.
 
     Example: loopx goal reopen

@@ -17,7 +17,7 @@ from loopx.store import codec
 from loopx.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.audit import Examined, Problem
 
 CLOCK_SLACK = 5 * MINUTE
 MOST_PROBLEMS = 20
@@ -31,7 +31,7 @@ def doctor(
     accept_loss: Annotated[
         bool, "With --repair: drop a damaged journal's history, from the damage on."
     ] = False,
-) -> "results.Examined":
+) -> "Examined":
     """Check the journal, the checkpoints, the settlement invariants, the dates and the host wiring.
 
     Example: loopx doctor --repair
@@ -41,7 +41,7 @@ def doctor(
     if accept_loss:
         ctx.require_owner("drop commits")
     repair = repair and not ctx.dry_run
-    problems: list[results.Problem] = []
+    problems: list[Problem] = []
     repairs = ctx.store.restore_marker() if repair else []
     roots, revisions = set(), 0
     names = [ctx.named_goal] if ctx.named_goal else ctx.store.goal_ids()
@@ -64,7 +64,7 @@ def doctor(
         for root in sorted(roots)
         for text in wiring.problems(root)
     ]
-    result: results.Examined = {
+    result: Examined = {
         "ok": not problems,
         "goals": len(names),
         "revisions": revisions,

@@ -14,7 +14,7 @@ from loopx.runtime.signature import command
 from loopx.runtime.views import archived, brief
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.waiting import Messages, MessageSent
 
 
 @command
@@ -23,7 +23,7 @@ def send(
     text: Annotated[str, "What to tell the agent.", values.text],
     *,
     message_id: Annotated[str | None, "Your id for it, so that a retry is safe.", values.foreign_id] = None,
-) -> "results.MessageSent":
+) -> "MessageSent":
     """Send a message that the next turn must answer before any other work.
 
     Example: loopx inbox send "Skip the Windows build for now"
@@ -44,7 +44,7 @@ def send(
 
 
 @command
-def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> "results.Messages":
+def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> "Messages":
     """List unanswered messages, then answered ones with their replies, latest first.
 
     Example: loopx inbox list

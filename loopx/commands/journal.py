@@ -16,7 +16,7 @@ from loopx.store import codec
 from loopx.store.codec import Commit
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.journal import Event, EvidencePage, History, Log, TurnShown
 
 REPLAY_INPUTS = ("decision", "choice")
 
@@ -44,7 +44,7 @@ def log(
     limit: Limit = 20,
     before: Annotated[int | None, "Only turns before this one.", values.between(1)] = None,
     after: Annotated[int, "Only turns after this one.", values.between(0)] = 0,
-) -> "results.Log | results.TurnShown":
+) -> "Log | TurnShown":
     """List the latest turns, or show what was done in one. --agent-id keeps one worker's.
 
     Example: loopx log --limit 50
@@ -88,7 +88,7 @@ def history(
     *,
     limit: Limit = 20,
     **filters: Unpack[Filters],
-) -> "results.History":
+) -> "History":
     """List what happened, newest first. --agent-id keeps one agent's events.
 
     Example: loopx history --kind turn --since 12h
@@ -103,7 +103,7 @@ def evidence(
     *,
     limit: Limit = 10,
     **filters: Unpack[Filters],
-) -> "results.EvidencePage":
+) -> "EvidencePage":
     """List reports and check results with their receipts, newest first. --agent-id keeps one agent's.
 
     Example: loopx evidence --todo-id todo-1
@@ -112,8 +112,8 @@ def evidence(
     return {"ok": True, "evidence": entries, "next_before": next_before}
 
 
-def _entry(commit: Commit) -> "results.Event":
-    entry: results.Event = {
+def _entry(commit: Commit) -> "Event":
+    entry: Event = {
         "revision": commit["rev"],
         "at": values.iso(commit["at"]),
         "actor": commit["actor"],
@@ -127,7 +127,7 @@ def _entry(commit: Commit) -> "results.Event":
     return entry
 
 
-def _event(tx: Transaction, commit: Commit) -> "results.Event":
+def _event(tx: Transaction, commit: Commit) -> "Event":
     entry, detail = _entry(commit), commit.get("detail", {})
     if "decision" in detail:
         entry["reason_code"] = detail["decision"]["verdict"]["reason_code"]
@@ -140,7 +140,7 @@ def _event(tx: Transaction, commit: Commit) -> "results.Event":
     return entry
 
 
-def _evidence(tx: Transaction, commit: Commit) -> "results.Event | None":
+def _evidence(tx: Transaction, commit: Commit) -> "Event | None":
     entry = _entry(commit)
     if not ("evidence" in entry or "check" in entry or entry["event"] == "turn.abandoned"):
         return None
@@ -163,12 +163,12 @@ def _moment(text: str | None, flag: str, now: float) -> float | None:
 
 def _page(
     ctx: Context,
-    describe: "Callable[[Transaction, Commit], results.Event | None]",
+    describe: "Callable[[Transaction, Commit], Event | None]",
     filters: Filters,
     limit: int,
-) -> "tuple[list[results.Event], int | None]":
+) -> "tuple[list[Event], int | None]":
     """The entries, and where the next page starts."""
-    entries: list[results.Event] = []
+    entries: list[Event] = []
     todo_id, kind, before = filters.get("todo_id"), filters.get("kind"), filters.get("before")
     with ctx.read() as tx:
         start = _moment(filters.get("since"), "--since", tx.now) or 0

@@ -9,13 +9,13 @@ from loopx.runtime.context import Context
 from loopx.runtime.signature import command
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.memory import LessonAdded, LessonRemoved, Lessons
 
 
 @command
 def add(
     ctx: Context, text: Annotated[str, "A lasting fact, in at most 500 bytes.", values.lesson]
-) -> "results.LessonAdded":
+) -> "LessonAdded":
     """Keep a fact that every later turn is told. Of agents' lessons, the latest 20 are kept.
 
     Example: loopx lesson add "Tests need PYTHONPATH=src"
@@ -28,7 +28,7 @@ def add(
 
 
 @command
-def list_(ctx: Context) -> "results.Lessons":
+def list_(ctx: Context) -> "Lessons":
     """List the lessons, oldest first.
 
     Example: loopx lesson list
@@ -39,9 +39,7 @@ def list_(ctx: Context) -> "results.Lessons":
 
 
 @command
-def remove(
-    ctx: Context, lesson_id: Annotated[str, "The lesson's id.", values.identifier]
-) -> "results.LessonRemoved":
+def remove(ctx: Context, lesson_id: Annotated[str, "The lesson's id.", values.identifier]) -> "LessonRemoved":
     """Drop a lesson that no longer holds. An agent cannot drop the owner's.
 
     Example: loopx lesson remove lesson-1

@@ -10,7 +10,7 @@ from loopx.runtime.signature import command
 from loopx.runtime.transaction import Once
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.memory import Forgotten, Memory, MemoryItem, Recorded
 
 Where = Annotated[str, "Packets show `goal` and the selected todo's id.", values.label]
 
@@ -24,7 +24,7 @@ def record(
     outcome: Annotated[float, "Above 0 if it helped, below 0 for a dead end.", values.between(-1e6, 1e6)],
     why: Annotated[str, "What showed it.", values.Text(1024, may_be_blank=True)] = "",
     idempotency_key: Key = None,
-) -> "results.Recorded":
+) -> "Recorded":
     """Record an outcome. Scores stay within 5 of zero, and fade by a fifth as each todo is done.
 
     Example: loopx memory record goal "clear the cache" --outcome -1 --why "made no difference"
@@ -38,13 +38,13 @@ def record(
 
 
 @command
-def scores(ctx: Context, context: Where = GOAL_CONTEXT, *, limit: Limit = 100) -> "results.Memory":
+def scores(ctx: Context, context: Where = GOAL_CONTEXT, *, limit: Limit = 100) -> "Memory":
     """Show a context's strongest scores, and why.
 
     Example: loopx memory scores goal
     """
     with ctx.read() as tx:
-        items: list[results.MemoryItem] = [
+        items: list[MemoryItem] = [
             {"key": key, "score": item["score"], "n": item["n"], "last": item["last"], "why": item["why"]}
             for key, item in tx.state.memory.items(context)
         ]
@@ -61,7 +61,7 @@ def scores(ctx: Context, context: Where = GOAL_CONTEXT, *, limit: Limit = 100) -
 @command
 def forget(
     ctx: Context, context: Where, key: Annotated[str | None, "Only this action.", values.label] = None
-) -> "results.Forgotten":
+) -> "Forgotten":
     """Forget a context, or one action in it.
 
     Example: loopx memory forget goal "clear the cache"

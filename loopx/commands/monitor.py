@@ -17,7 +17,15 @@ from loopx.runtime.transaction import Once, Transaction
 from loopx.runtime.views import brief
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.waiting import (
+        MonitorAdded,
+        MonitorRemoved,
+        Monitors,
+        Poll,
+        Polled,
+        PollPreview,
+        PollSettled,
+    )
 
 MonitorId = Annotated[str, "The monitor's id.", values.identifier]
 _DEFINITION = ("text", "cadence", "probe", "on_change", "expires_at", "watch_only", "unchanged_limit")
@@ -42,7 +50,7 @@ def add(
         "Unchanged polls before a replan. Default: the goal's; none for a probe.",
         values.between(1),
     ] = None,
-) -> "results.MonitorAdded":
+) -> "MonitorAdded":
     """Watch something outside. Each change after the first result creates a todo.
 
     Example: loopx monitor add "Upstream main" --cadence 10m --probe "git ls-remote origin main"
@@ -78,7 +86,7 @@ def poll(
     result: Annotated[str | None, "What you saw. Without it, the probe is run.", values.evidence] = None,
     turn_instance_id: ReportedTurn = None,
     idempotency_key: Key = None,
-) -> "results.Polled | results.PollSettled | results.PollPreview":
+) -> "Polled | PollSettled | PollPreview":
     """Run a monitor's probe, or report what the agent saw. That also settles a turn on the monitor.
 
     Example: loopx monitor poll monitor-1 --result "CI is red"
@@ -97,7 +105,7 @@ def poll(
         report = Report("done", result or "")
         settled = carry_out(ctx, turn.turn_instance_id, report, Usage(), steps_through("quota_spend"))
         changed = settled.get("observation") == "changed"
-        whole: results.PollSettled = {**settled, "monitor_id": monitor_id, "changed": changed}
+        whole: PollSettled = {**settled, "monitor_id": monitor_id, "changed": changed}
         return whole
     if monitor.probe and ctx.dry_run:
         return {"ok": True, "monitor_id": monitor_id, "would_run": monitor.probe}
@@ -133,7 +141,7 @@ def _record(tx: Transaction, once: Once, before: Monitor, output: str | None, fa
     else:
         seen, created = monitors.observe(tx.state, monitor, output, tx.now)
     shown = failure or (values.cut(output or "", 1000) if seen != "unchanged" else None)
-    poll: results.Poll = {
+    poll: Poll = {
         "observation": seen,
         "changed": seen == "changed",
         "created": created,
@@ -143,8 +151,8 @@ def _record(tx: Transaction, once: Once, before: Monitor, output: str | None, fa
     tx.commit("monitor.polled", MONITOR + monitor.monitor_id, outcome=seen, evidence=shown)
 
 
-def _polled(tx: Transaction, monitor_id: str, once: Once) -> "results.Polled":
-    poll: results.Poll = once.result
+def _polled(tx: Transaction, monitor_id: str, once: Once) -> "Polled":
+    poll: Poll = once.result
     return {**tx.result(), **poll, "monitor_id": monitor_id, "replayed": once.is_repeat}
 
 
@@ -169,7 +177,7 @@ def _live(tx: Transaction, monitor_id: str) -> Monitor:
 
 
 @command
-def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> "results.Monitors":
+def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> "Monitors":
     """List the monitors, with their last results.
 
     Example: loopx monitor list
@@ -181,7 +189,7 @@ def list_(ctx: Context, *, limit: Limit = 20, offset: Offset = 0) -> "results.Mo
 
 
 @command
-def remove(ctx: Context, monitor_id: MonitorId) -> "results.MonitorRemoved":
+def remove(ctx: Context, monitor_id: MonitorId) -> "MonitorRemoved":
     """Stop watching.
 
     Example: loopx monitor remove monitor-1

@@ -24,13 +24,16 @@ from loopx.runtime.transaction import Transaction
 from loopx.runtime.views import brief
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.base import Text
+    from loopx.runtime.results.notices import Notified
+    from loopx.runtime.results.report import PageWritten, Report
+    from loopx.runtime.results.status import GoalStatusView, Holder, LatestTurn, Status, SubjectSignal
 
 SHOWN = 5
 
 
 @command
-def notify(ctx: Context, *, available_capability: Capabilities = ()) -> "results.Notified":
+def notify(ctx: Context, *, available_capability: Capabilities = ()) -> "Notified":
     """Tell the owner what they have not been told: by chat and LOOPX_NOTIFY_URL, or else by printing it.
 
     Example: loopx notify
@@ -54,7 +57,7 @@ def status(
     *,
     available_capability: Capabilities = (),
     watch: Annotated[bool, "Keep the screen live until Ctrl-C. Text only."] = False,
-) -> "results.Status":
+) -> "Status":
     """Show what needs you, what happened and what it cost, for one goal or all.
 
     Example: loopx status
@@ -76,7 +79,7 @@ def report(
         str | None, "Write it to this file as one page, with diffs and transcripts.", values.system_text
     ] = None,
     available_capability: Capabilities = (),
-) -> "results.Report | results.Text | results.PageWritten":
+) -> "Report | Text | PageWritten":
     """Say what needs you, what landed with which proof, why the work stopped and what it cost.
 
     Example: loopx report --html report.html
@@ -105,7 +108,7 @@ def report(
     return {"ok": True, "goal_id": ctx.goal_id, "html": path}
 
 
-def _summary(tx: Transaction, capabilities: Sequence[str]) -> "results.GoalStatusView":
+def _summary(tx: Transaction, capabilities: Sequence[str]) -> "GoalStatusView":
     state, now, goal = tx.state, tx.now, tx.state.goal
     verdict = decide(Situation(state, Request(None, capabilities), now)).verdict
     polls = [monitor.due_at for monitor in state.monitors.values() if monitors.is_live(monitor, now)]
@@ -145,7 +148,7 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "results.GoalStatu
     }
 
 
-def _holders(state: State, titles: Titles) -> "list[results.Holder]":
+def _holders(state: State, titles: Titles) -> "list[Holder]":
     numbers = {turn.turn_instance_id: turn.number for turn in state.turns.values()}
     return [
         {
@@ -160,7 +163,7 @@ def _holders(state: State, titles: Titles) -> "list[results.Holder]":
     ]
 
 
-def _latest_turns(state: State, titles: Titles) -> "list[results.LatestTurn]":
+def _latest_turns(state: State, titles: Titles) -> "list[LatestTurn]":
     return [
         {
             "number": turn.number or None,
@@ -176,9 +179,9 @@ def _latest_turns(state: State, titles: Titles) -> "list[results.LatestTurn]":
     ]
 
 
-def _signals(state: State, titles: Titles, next_subject: str | None) -> "list[results.SubjectSignal]":
+def _signals(state: State, titles: Titles, next_subject: str | None) -> "list[SubjectSignal]":
     watched = dict.fromkeys([*state.leases, *filter(None, [next_subject]), *state.guards])
-    found: list[results.SubjectSignal] = [
+    found: list[SubjectSignal] = [
         {
             "subject": subject,
             "title": titles.of(subject),

@@ -13,7 +13,7 @@ from loopx.runtime.signature import command
 from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.plans import PlanShown, PlanSynced
 
 
 @command
@@ -24,7 +24,7 @@ def show(
     unordered: Annotated[bool, "Show it as it would run with --unordered."] = False,
     limit: Limit = 200,
     offset: Offset = 0,
-) -> "results.PlanShown":
+) -> "PlanShown":
     """Show how a plan is read: its todos, their order and checks, and what is context. It changes nothing.
 
     Example: loopx plan show PLAN.md
@@ -43,7 +43,7 @@ def sync(
     *,
     unordered: Unordered = False,
     ordered: Annotated[bool, "Take --unordered back."] = False,
-) -> "results.PlanSynced":
+) -> "PlanSynced":
     """Merge the changes in the goal's plan file, and tick what is done. From the owner, it approves them.
 
     Example: loopx plan sync PLAN.md

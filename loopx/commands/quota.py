@@ -23,7 +23,7 @@ from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet
-    from loopx.runtime import results
+    from loopx.runtime.results.quota import Cooldown, QuotaShown, RankedGoal, RankedGoals, Voided
 
 AT_REST = ("paused", "terminal_no_followup")
 
@@ -146,7 +146,7 @@ def _record(tx: Transaction, request: Request, verdict: Verdict, ttl: str, *, co
 
 
 @command
-def status(ctx: Context) -> "results.QuotaShown":
+def status(ctx: Context) -> "QuotaShown":
     """Show the window, the budgets and what has been used.
 
     Example: loopx quota status
@@ -165,12 +165,12 @@ def status(ctx: Context) -> "results.QuotaShown":
 
 
 @command
-def plan(ctx: Context) -> "results.RankedGoals":
+def plan(ctx: Context) -> "RankedGoals":
     """Rank goals for the next turn: those that may run first, by the unused share of their window.
 
     Example: loopx quota plan
     """
-    rows: list[results.RankedGoal] = []
+    rows: list[RankedGoal] = []
     for name in ctx.store.goal_ids():
         with ctx.for_goal(name).read() as tx:
             admitted = admit(tx.state, Request(tx.agent_id), tx.now)
@@ -193,9 +193,7 @@ def plan(ctx: Context) -> "results.RankedGoals":
 
 
 @command
-def void(
-    ctx: Context, *, turn_instance_id: Annotated[str, "The turn.", values.foreign_id]
-) -> "results.Voided":
+def void(ctx: Context, *, turn_instance_id: Annotated[str, "The turn.", values.foreign_id]) -> "Voided":
     """Take back a turn's charge; an open turn is cancelled first. Tokens and cost stay recorded.
 
     Example: loopx quota void --turn-instance-id turn-1
@@ -212,7 +210,7 @@ def void(
 @command
 def cooldown(
     ctx: Context, *, until: Annotated[str | Literal["none"], "When turns may open again.", values.instant]
-) -> "results.Cooldown":
+) -> "Cooldown":
     """Open no turn until a time. `none` ends a cooldown.
 
     Example: loopx quota cooldown --until 2031-01-31T09:00:00Z

@@ -18,7 +18,7 @@ from loopx.runtime.context import Context
 from loopx.runtime.signature import command
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.audit import Schemas
 
 SHAPES = {"packet": shapes.Packet, "settlement": shapes.Settlement, "error": shapes.ErrorResult}
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -27,7 +27,7 @@ SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", None
 @command
 def schema(
     ctx: Context, name: Annotated[Literal["packet", "settlement", "error"] | None, "Only this one."] = None
-) -> "results.Schemas":
+) -> "Schemas":
     """Print the JSON Schemas of the packet, the settlement result and the error.
 
     Example: loopx schema packet

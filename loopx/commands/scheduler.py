@@ -15,7 +15,7 @@ from loopx.runtime.threads import thread_ids
 from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.quota import Scheduled, ThreadBound
 
 KEPT_THREADS = 500
 
@@ -39,7 +39,7 @@ def _require_current(tx: Transaction, token: str) -> None:
         )
 
 
-def _remember(tx: Transaction, event: str, agent: Agent) -> "results.Scheduled":
+def _remember(tx: Transaction, event: str, agent: Agent) -> "Scheduled":
     old = tx.state.agent(tx.agent_id)
     if agent.applied_rrule != old.applied_rrule or list(agent.failed_proposal) != list(old.failed_proposal):
         tx.state.agents[tx.agent_id] = agent
@@ -54,7 +54,7 @@ def ack(
     *,
     reset_token: Token,
     applied_rrule: Annotated[str, "The rule that is now in force, or PAUSED.", values.label, _rule],
-) -> "results.Scheduled":
+) -> "Scheduled":
     """Confirm the schedule that the host applied.
 
     Example: loopx scheduler ack --reset-token 5f1c09be7a --applied-rrule "FREQ=MINUTELY;INTERVAL=30"
@@ -73,7 +73,7 @@ def fail(
     applied_rrule: Annotated[
         str | None, "The rule that the host tried to apply.", values.label, _rule
     ] = None,
-) -> "results.Scheduled":
+) -> "Scheduled":
     """Report that the host could not apply a schedule, so that it is not proposed again.
 
     Example: loopx scheduler fail --reset-token 5f1c09be7a
@@ -94,7 +94,7 @@ def bind_agent_thread(
     ] = None,
     available_capability: Capabilities = (),
     unbind: Annotated[bool, "Let the thread go."] = False,
-) -> "results.ThreadBound":
+) -> "ThreadBound":
     """Make a host's thread this goal's agent: hooks act in it, and it has an agent's authority.
 
     Example: loopx bind-agent-thread --thread-id 0199f0c2 --agent-id alice

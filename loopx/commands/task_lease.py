@@ -21,7 +21,7 @@ from loopx.runtime.signature import AtMost, command
 from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.todos import LeaseSettled
 
 Version = Annotated[int | None, "Refuse unless the lease has this version (0: no lease).", values.between(0)]
 
@@ -37,7 +37,7 @@ def acquire(
         Sequence[str], "A path or glob to hold too.", leases.write_scope, AtMost(100)
     ] = (),
     expected_version: Version = None,
-) -> "results.LeaseSettled":
+) -> "LeaseSettled":
     """Hold a todo, and the paths that it writes, against other agents.
 
     Example: loopx task-lease acquire todo-1 --agent-id alice --write-scope src/parser
@@ -62,7 +62,7 @@ def renew(
     idempotency_key: Key = None,
     ttl: Ttl = leases.DEFAULT_TTL,
     expected_version: Version = None,
-) -> "results.LeaseSettled":
+) -> "LeaseSettled":
     """Make your lease, or your turn's, last for --ttl from now. It gets a new version.
 
     Example: loopx task-lease renew todo-1 --agent-id alice --ttl 2h
@@ -84,7 +84,7 @@ def renew(
 @command
 def release(
     ctx: Context, todo_id: TodoId, *, idempotency_key: Key = None, expected_version: Version = None
-) -> "results.LeaseSettled":
+) -> "LeaseSettled":
     """Give up your lease.
 
     Example: loopx task-lease release todo-1 --agent-id alice
@@ -108,7 +108,7 @@ def transfer(
     idempotency_key: Key = None,
     ttl: Ttl = leases.DEFAULT_TTL,
     expected_version: Version = None,
-) -> "results.LeaseSettled":
+) -> "LeaseSettled":
     """Hand your lease to another agent.
 
     Example: loopx task-lease transfer todo-1 --agent-id alice --to bob
@@ -133,7 +133,7 @@ def _settle(
     arguments: list[object],
     validate: Callable[[Transaction], Lease],
     write: Callable[[Transaction, Lease], Lease],
-) -> "results.LeaseSettled":
+) -> "LeaseSettled":
     with ctx.write() as tx:
         state, receipt_id = tx.state, f"{action}/{key}"
         request = values.fingerprint(tx.agent_id, todo_id, *arguments)
@@ -188,7 +188,7 @@ def _commit(tx: Transaction, action: str, lease: Lease, finished: list[str]) -> 
 
 def _result(
     tx: Transaction, todo_id: str, result: SettlementResult[Lease], is_repeat: bool
-) -> "results.LeaseSettled":
+) -> "LeaseSettled":
     lease, current = result.value, tx.state.leases.get(todo_id)
     # A replayed receipt says what happened then; `held` says whether that lease still stands.
     held = bool(lease and current and current.version == lease.version and current.expires_at > tx.now)

@@ -21,7 +21,15 @@ from loopx.runtime.transaction import Transaction
 from loopx.runtime.views import archived, brief
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.todos import (
+        TodoAdded,
+        TodoCompleted,
+        TodoMoved,
+        TodoRow,
+        Todos,
+        TodoShown,
+        TodoUpdated,
+    )
 
 
 @command
@@ -34,7 +42,7 @@ def add(
     ] = None,
     priority: Annotated[Priority, "P0 is offered first."] = "P2",
     **options: Unpack[TodoOptions],
-) -> "results.TodoAdded":
+) -> "TodoAdded":
     """Add a todo. Adding the same one again returns the first.
 
     Example: loopx todo add "Write the tokenizer" --verify "pytest -q tests/test_tokenizer.py"
@@ -60,7 +68,7 @@ def update(
     priority: Annotated[Priority | None, "P0 is offered first."] = None,
     clear: Annotated[Sequence[Clearable], "A setting to remove."] = (),
     **options: Unpack[TodoOptions],
-) -> "results.TodoUpdated":
+) -> "TodoUpdated":
     """Change an open todo. A list that is given replaces the old one.
 
     Example: loopx todo update todo-1 --priority P0 --clear claimed-by
@@ -87,7 +95,7 @@ def update(
 
 
 @command
-def complete(ctx: Context, todo_id: TodoId, *, evidence: Evidence = "") -> "results.TodoCompleted":
+def complete(ctx: Context, todo_id: TodoId, *, evidence: Evidence = "") -> "TodoCompleted":
     """Run a todo's check and close it as done, outside any turn.
 
     Example: loopx todo complete todo-1 --evidence "did it by hand"
@@ -123,7 +131,7 @@ def _mark_delivered(tx: Transaction) -> None:
 @command
 def cancel(
     ctx: Context, todo_id: TodoId, *, reason: Annotated[str, "Why.", values.evidence] = ""
-) -> "results.TodoMoved":
+) -> "TodoMoved":
     """Drop a todo. Those that wait for it will need a replan.
 
     Example: loopx todo cancel todo-1 --reason "no longer needed"
@@ -143,7 +151,7 @@ def reopen(
     todo_id: TodoId,
     *,
     reason: Annotated[str | None, "What is wrong or missing. The next attempt is told.", values.text] = None,
-) -> "results.TodoMoved":
+) -> "TodoMoved":
     """Put a done or cancelled todo back in the plan.
 
     Example: loopx todo reopen todo-1 --reason "it fails on an empty file"
@@ -159,7 +167,7 @@ def reopen(
 
 
 @command
-def show(ctx: Context, todo_id: TodoId) -> "results.TodoShown":
+def show(ctx: Context, todo_id: TodoId) -> "TodoShown":
     """Show one todo whole, open or closed.
 
     Example: loopx todo show todo-1
@@ -193,7 +201,7 @@ def list_(
     tree: Annotated[bool, "Show todos under the ones that wait for them."] = False,
     limit: Limit = 20,
     offset: Offset = 0,
-) -> "results.Todos":
+) -> "Todos":
     """List todos: open ones in the order they are offered, then closed ones, latest first.
 
     Example: loopx todo list --search parser --tree
@@ -219,9 +227,9 @@ def list_(
     return {"ok": True, "todos": page, "total": total, "offset": offset}
 
 
-def _row(state: State, order: Order, todo: Todo, depth: int | None) -> "results.TodoRow":
+def _row(state: State, order: Order, todo: Todo, depth: int | None) -> "TodoRow":
     lease = state.leases.get(todo.todo_id)
-    row: results.TodoRow = {
+    row: TodoRow = {
         "todo_id": todo.todo_id,
         "priority": todo.priority,
         "status": todo.status,

@@ -19,7 +19,7 @@ from loopx.store.snapshot import Snapshot
 from loopx.system import disk
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.audit import Exported, Restored
 
 
 @command
@@ -31,7 +31,7 @@ def export(
     ] = None,
     markdown: Annotated[bool, "Write only the todos, as a checklist that imports again."] = False,
     force: Annotated[bool, "Replace the file if it exists."] = False,
-) -> "results.Exported":
+) -> "Exported":
     """Write a goal to a file, with its whole history and every receipt.
 
     Example: loopx export --output backup.jsonl
@@ -63,7 +63,7 @@ def _checklist(tx: Transaction) -> bytes:
 @command
 def restore(
     ctx: Context, file: Annotated[str, "What `loopx export` wrote.", values.system_text]
-) -> "results.Restored":
+) -> "Restored":
     """Bring an exported goal into this state, whole or not at all. It keeps its id, checks and probes.
 
     Example: loopx restore backup.jsonl --state-dir elsewhere

@@ -17,7 +17,8 @@ from loopx.workspace.queue import TipMoved
 from loopx.workspace.repository import Refusal
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.base import Text
+    from loopx.runtime.results.todos import Reverted
 
 
 def _with_branch(goal: Goal) -> Goal:
@@ -31,7 +32,7 @@ def _with_branch(goal: Goal) -> Goal:
 def diff(
     ctx: Context,
     todo_id: Annotated[str | None, "The todo. Default: all of them.", values.todo_reference] = None,
-) -> "results.Text":
+) -> "Text":
     """Show what has landed, or one todo's change. For an open todo that is its unfinished edits.
 
     Example: loopx diff
@@ -55,7 +56,7 @@ def revert(
     *,
     cancel: Annotated[bool, "Drop the todo, and do not have it done again."] = False,
     reason: Annotated[str, "Why, for the commit and the next attempt.", values.evidence] = "",
-) -> "results.Reverted":
+) -> "Reverted":
     """Add a commit that undoes a done todo, and reopen the todo.
 
     Example: loopx revert todo-1 --reason "It breaks old files"

@@ -15,7 +15,7 @@ from loopx.runtime.signature import command
 from loopx.system import git
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import Demonstrated, StoryLine
+    from loopx.runtime.results.hosts import Demonstrated, StoryLine
 
 PLAN = """\
 # A better word counter

@@ -23,7 +23,7 @@ from loopx.runtime.signature import command
 from loopx.system import settings
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.plans import PlanDrafted
 
 
 @command
@@ -35,7 +35,7 @@ def draft(
     file: Annotated[str, "The file to write. It must be new.", values.system_text] = "PLAN.md",
     max_cost_usd: Annotated[float | None, "Stop the agent at this cost.", values.between(0)] = None,
     **flags: Unpack[SessionSettings],
-) -> "results.PlanDrafted":
+) -> "PlanDrafted":
     """Have an agent study the project and write a plan with checks. Running the plan is your approval.
 
     Example: loopx plan draft "Read dates in any format" --host claude
@@ -47,7 +47,7 @@ def draft(
     roster = Roster(given)
     if os.path.lexists(path):
         raise LoopxError("conflict", f"{file} exists already", "Move it away, or name another with --file.")
-    drafted: results.PlanDrafted = {"ok": True, "file": file, "todos": 0, "checked": 0, "cost_usd": None}
+    drafted: PlanDrafted = {"ok": True, "file": file, "todos": 0, "checked": 0, "cost_usd": None}
     if ctx.dry_run:
         return drafted
     roster.require_installed()

@@ -20,7 +20,7 @@ from loopx.system import settings
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet
-    from loopx.runtime.results import HookAnswer
+    from loopx.runtime.results.hosts import HookAnswer
 
 Payload = Mapping[str, Any]
 MAX_PAYLOAD_BYTES = 16 * 1024 * 1024

@@ -22,7 +22,8 @@ from loopx.system import disk
 from loopx.system import settings as system_settings
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.base import Text
+    from loopx.runtime.results.hosts import Installed, Uninstalled
 
 LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
 HOOK_SECONDS = 20
@@ -44,7 +45,7 @@ def install(
         run_settings.host_list,
     ] = None,
     agent_cmd: Annotated[str | None, "For cron and systemd: or this command.", values.system_text] = None,
-) -> "results.Installed | results.Text":
+) -> "Installed | Text":
     """Add hooks and a skill to this project's settings for a host, or print an entry for cron or systemd.
 
     Example: loopx install claude --dry-run
@@ -70,9 +71,7 @@ def install(
 
 
 @command
-def uninstall(
-    ctx: Context, host: Annotated[HookedName, "The host to take loopx out of."]
-) -> "results.Uninstalled":
+def uninstall(ctx: Context, host: Annotated[HookedName, "The host to take loopx out of."]) -> "Uninstalled":
     """Remove what `install` added, and nothing else.
 
     Example: loopx uninstall claude
@@ -81,7 +80,7 @@ def uninstall(
 
 
 @command
-def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -> "results.Text":
+def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -> "Text":
     """Print the prompt for a Codex App automation. It never needs changing: the packet carries the rest.
 
     Example: loopx heartbeat-prompt --agent-id codex

@@ -26,7 +26,7 @@ from loopx.runtime.signature import REQUIRED, command, parameters
 from loopx.system import settings
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import Ok
+    from loopx.runtime.results.base import Ok
 
 TOOLS: dict[str, Callable[..., Any]] = {
     "should_run": quota.should_run,

@@ -10,11 +10,11 @@ from loopx.runtime.signature import command
 from loopx.system import settings
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.hosts import Settings
 
 
 @command
-def show(ctx: Context) -> "results.Settings":
+def show(ctx: Context) -> "Settings":
     """Show the settings that `run` would use here, and where each comes from.
 
     Example: loopx settings show
@@ -23,7 +23,7 @@ def show(ctx: Context) -> "results.Settings":
 
 
 @command
-def accept(ctx: Context) -> "results.Settings":
+def accept(ctx: Context) -> "Settings":
     """Let a change to loopx.toml count that was made while agents were at work.
 
     Example: loopx settings accept
@@ -40,7 +40,7 @@ def accept(ctx: Context) -> "results.Settings":
     return _shown(project)
 
 
-def _shown(project: ProjectSettings) -> "results.Settings":
+def _shown(project: ProjectSettings) -> "Settings":
     found = run_settings.resolve({}, project.text())
     values = {**found.run, **found.tables, "prices": found.prices, "host_arguments": found.host_arguments}
     return {

@@ -14,7 +14,7 @@ from loopx.runtime.context import Context
 from loopx.store import codec, files
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import GoalCreated
+    from loopx.runtime.results.goals import GoalCreated
 
 
 def require_slots(goal: Goal) -> None:

@@ -13,7 +13,7 @@ from loopx.runtime.todo_options import TodoOptions, field_name
 from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.plans import Imported
 
 DOCUMENT = "document"  # the format of a file without tasks
 
@@ -48,7 +48,7 @@ def read_document(path: str) -> Backlog:
         return Backlog(DOCUMENT, [], not_carried=[found.message], title=found.title, preamble=found.text)
 
 
-def import_backlog(tx: Transaction, backlog: Backlog, source: str) -> "results.Imported":
+def import_backlog(tx: Transaction, backlog: Backlog, source: str) -> "Imported":
     goals.require_unclosed(tx.state)
     merge = Merge(tx, backlog, source, "import")
     merge.run(unproved=set())
@@ -57,7 +57,7 @@ def import_backlog(tx: Transaction, backlog: Backlog, source: str) -> "results.I
     return result(tx, backlog, merge, merge.notes)
 
 
-def result(tx: Transaction, backlog: Backlog, merge: Merge | None, notes: list[str]) -> "results.Imported":
+def result(tx: Transaction, backlog: Backlog, merge: Merge | None, notes: list[str]) -> "Imported":
     added = len(merge.added) if merge else 0
     return {
         **tx.result(),

@@ -16,7 +16,7 @@ from loopx.store.protocol import Ledger
 
 if TYPE_CHECKING:
     from loopx.runtime.context import Context
-    from loopx.runtime.results import Changed
+    from loopx.runtime.results.base import Changed
 
 
 class Transaction:

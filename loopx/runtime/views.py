@@ -11,7 +11,11 @@ from loopx.runtime.transaction import Transaction
 from loopx.store.codec import decode_rows
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.goals import GoalView, TodoCounts
+    from loopx.runtime.results.memory import LessonView
+    from loopx.runtime.results.plans import PlanView, SectionView, SourceView
+    from loopx.runtime.results.todos import LeaseView, TodoView
+    from loopx.runtime.results.waiting import GateView, MessageView, MonitorView
 
 BRIEF_BYTES = 160
 
@@ -20,7 +24,7 @@ def brief(text: str) -> str:
     return cut(text, BRIEF_BYTES)
 
 
-def goal(one: Goal, root: str) -> "results.GoalView":
+def goal(one: Goal, root: str) -> "GoalView":
     return {
         "goal_id": one.goal_id,
         "objective": one.objective,
@@ -49,11 +53,11 @@ def goal(one: Goal, root: str) -> "results.GoalView":
     }
 
 
-def todo_counts(state: State) -> "results.TodoCounts":
+def todo_counts(state: State) -> "TodoCounts":
     return {"open": len(state.todos), "done": state.totals.done, "cancelled": state.totals.cancelled}
 
 
-def todo(one: Todo) -> "results.TodoView":
+def todo(one: Todo) -> "TodoView":
     return {
         "todo_id": one.todo_id,
         "text": one.text,
@@ -82,18 +86,18 @@ def todo(one: Todo) -> "results.TodoView":
     }
 
 
-def _sections(sections: Iterable[Sequence[str]]) -> "list[results.SectionView]":
+def _sections(sections: Iterable[Sequence[str]]) -> "list[SectionView]":
     return [{"title": title, "text": text} for title, text in sections]
 
 
-def plans(state: State) -> "list[results.PlanView]":
+def plans(state: State) -> "list[PlanView]":
     return [
         {"file": name, "title": one.title, "preamble": one.preamble, "context": _sections(one.context)}
         for name, one in state.plan_documents.items()
     ]
 
 
-def source(state: State, todo_id: str) -> "results.SourceView | None":
+def source(state: State, todo_id: str) -> "SourceView | None":
     """Where in which plan a todo stands."""
     if (found := state.plan_item(todo_id)) is None:
         return None
@@ -106,7 +110,7 @@ def source(state: State, todo_id: str) -> "results.SourceView | None":
     }
 
 
-def lesson(one: Lesson) -> "results.LessonView":
+def lesson(one: Lesson) -> "LessonView":
     return {
         "lesson_id": one.lesson_id,
         "text": one.text,
@@ -115,7 +119,7 @@ def lesson(one: Lesson) -> "results.LessonView":
     }
 
 
-def lease(one: Lease) -> "results.LeaseView":
+def lease(one: Lease) -> "LeaseView":
     return {
         "agent_id": one.agent_id,
         "version": one.version,
@@ -125,7 +129,7 @@ def lease(one: Lease) -> "results.LeaseView":
     }
 
 
-def gate(one: Gate) -> "results.GateView":
+def gate(one: Gate) -> "GateView":
     return {
         "gate_id": one.gate_id,
         "question": one.question,
@@ -139,7 +143,7 @@ def gate(one: Gate) -> "results.GateView":
     }
 
 
-def monitor(one: Monitor) -> "results.MonitorView":
+def monitor(one: Monitor) -> "MonitorView":
     return {
         "monitor_id": one.monitor_id,
         "text": one.text,
@@ -157,7 +161,7 @@ def monitor(one: Monitor) -> "results.MonitorView":
     }
 
 
-def message(one: Message) -> "results.MessageView":
+def message(one: Message) -> "MessageView":
     return {
         "message_id": one.message_id,
         "text": one.text,

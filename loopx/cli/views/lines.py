@@ -8,7 +8,7 @@ from rich.text import Text
 from loopx.control_plane.model.values import inert
 from loopx.control_plane.packet.notices import IN_WORDS
 from loopx.runtime.reporting import words
-from loopx.runtime.results import NoticeView
+from loopx.runtime.results.notices import NoticeView
 
 Part = str | tuple[str, str]  # text, or text and its style
 BOXES = {"open": "[ ]", "done": "[x]", "cancelled": "[-]"}

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from loopx.cli.views.lines import Part, cut_to, line, one_line, word, wrapped
 from loopx.runtime.reporting import words
-from loopx.runtime.results import Action, TurnRow
+from loopx.runtime.results.journal import Action, TurnRow
 
 HEADINGS = ("#", "time", "worker", "host", "work", "outcome", "took", "cost", "commit")
 FLUSH_RIGHT = ("#", "took", "cost")

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from loopx.cli.views.lines import BOXES, field, line, one_line
 from loopx.runtime.reporting import words
-from loopx.runtime.results import PlanRow
+from loopx.runtime.results.plans import PlanRow
 
 
 def screen(plan: Mapping[str, Any], width: int) -> Iterator[Text]:

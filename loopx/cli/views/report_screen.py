@@ -9,7 +9,7 @@ from rich.text import Text
 from loopx.cli.views.lines import command, cut_to, line, needs, one_line, wrapped
 from loopx.runtime.brief.review import MEANINGS
 from loopx.runtime.reporting import words
-from loopx.runtime.results import ReportedTodo
+from loopx.runtime.results.report import ReportedTodo
 
 MOST_OPEN = 10
 

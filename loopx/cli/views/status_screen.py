@@ -8,8 +8,8 @@ from rich.text import Text
 from loopx.cli.views.lines import Part, cut_to, line, needs, one_line, word
 from loopx.control_plane.model.values import DAY, HOUR, MINUTE, instant
 from loopx.runtime.reporting import words
-from loopx.runtime.results import GoalStatusView as Goal
-from loopx.runtime.results import Holder
+from loopx.runtime.results.status import GoalStatusView as Goal
+from loopx.runtime.results.status import Holder
 
 Row = tuple[str, list[Part]]
 BUDGETS: tuple[tuple[str, Literal["turns", "cost_usd", "tokens"], str], ...] = (

@@ -30,7 +30,7 @@ from loopx.runtime.signature import command
 from loopx.system import process, secrets
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.hosts import RunPreview, RunSummary
 
 
 @command
@@ -42,7 +42,7 @@ def run(
         bool, "Go on although the state that an earlier run left is gone or shorter."
     ] = False,
     **flags: Unpack[RunSettings],
-) -> "results.RunSummary | results.RunPreview":
+) -> "RunSummary | RunPreview":
     """Drive the goal until it is closed, paused or out of budget. It waits, for free, when nothing can move.
 
     Example: loopx run --plan PLAN.md --host claude,codex --verify "pytest -q" --max-cost-usd 20
@@ -150,7 +150,7 @@ def _prepare(ctx: Context, settings: Resolved, project: ProjectSettings, progres
         tx.commit("run.started")
 
 
-def _drive(driver: Driver) -> "results.RunSummary":
+def _drive(driver: Driver) -> "RunSummary":
     shared, started, again = driver.shared, time.monotonic(), _as_typed()
     ctx, name = shared.ctx, shared.ctx.named_agent or "default"
     names = [name] if shared.workers == 1 else [f"{name}-{number}" for number in range(1, shared.workers + 1)]

@@ -22,7 +22,7 @@ from loopx.system import process
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet
-    from loopx.runtime.results import RunSummary
+    from loopx.runtime.results.hosts import RunSummary
 
 SLICE_SECONDS = 0.5
 LOOK_FOR_ORPHANS_SECONDS = 2

@@ -10,7 +10,7 @@ from loopx.hosts.driver.shared import Shared
 from loopx.runtime.reporting import branch, needs, standing, words
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import RunSummary
+    from loopx.runtime.results.hosts import RunSummary
 
 MOST_NEEDS = 5
 

@@ -9,12 +9,12 @@ from loopx.control_plane.model.values import cut
 from loopx.runtime.plans import recording
 
 if TYPE_CHECKING:
-    from loopx.runtime import results
+    from loopx.runtime.results.plans import PlanRow, PlanShown
 
 CONTEXT_BYTES = 2000
 
 
-def shown(plan: Backlog, page: slice, *, ordered: bool) -> "results.PlanShown":
+def shown(plan: Backlog, page: slice, *, ordered: bool) -> "PlanShown":
     flow, earlier = order.parallelism(plan, ordered=ordered), _Earlier(plan)
     return {
         "ok": True,
@@ -54,7 +54,7 @@ class _Earlier:
         return []
 
 
-def _row(plan: Backlog, todo: TodoItem, follows: list[str]) -> "results.PlanRow":
+def _row(plan: Backlog, todo: TodoItem, follows: list[str]) -> "PlanRow":
     detail = plan.details[todo.todo_id]
     return {
         "todo_id": todo.todo_id,

@@ -10,7 +10,7 @@ from loopx.runtime.reporting import words
 from loopx.runtime.reporting.turn_log import Happening, Story, TurnLog
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import Action, ActionKind, TurnShown
+    from loopx.runtime.results.journal import Action, ActionKind, TurnShown
 
 FAILURE_LINES, FAILURE_CHARACTERS = 8, 600
 ACTION_OVERHEAD = 300  # characters that showing an action takes, beside its own text

@@ -15,7 +15,7 @@ from loopx.workspace.refs import Refs
 from loopx.workspace.repository import Repository
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import BranchView
+    from loopx.runtime.results.report import BranchView
 
 
 def _checkout(ctx: Context, goal: Goal) -> str:

@@ -9,7 +9,7 @@ from loopx.control_plane.model.values import DAY, MINUTE, instant
 from loopx.runtime.reporting import words
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import TurnRow
+    from loopx.runtime.results.journal import TurnRow
 
 LONGEST_GAP = 0.15  # of the time worked; a longer wait is drawn this short, or one night would fill the chart
 MOST_LANES = 16

@@ -8,7 +8,7 @@ from loopx.control_plane.model.values import cut, inert
 from loopx.runtime.brief.review import MEANINGS
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import Report, ReportedTodo
+    from loopx.runtime.results.report import Report, ReportedTodo
 
 SECTION_CHARACTERS = 12_000  # GitHub takes 65,536 in all
 # What has a meaning anywhere, what starts a list or a rule, and the colon of a link or an emoji.

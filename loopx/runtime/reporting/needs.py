@@ -13,7 +13,8 @@ from loopx.runtime.transaction import Transaction
 from loopx.system.secrets import mask
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import CostFacts, NoticeView
+    from loopx.runtime.results.notices import NoticeView
+    from loopx.runtime.results.status import CostFacts
 
 NEED_BYTES = 400
 KILLED = "stopped"  # the key of the notice of a killed run

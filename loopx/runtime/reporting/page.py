@@ -14,7 +14,7 @@ from loopx.runtime.reporting.turn_log import Story, TurnLog
 from loopx.system import disk
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import Report
+    from loopx.runtime.results.report import Report
 
 # Each is shared out evenly, so that the page of a long goal still opens on a phone.
 TRANSCRIPT_CHARACTERS, PATCH_CHARACTERS = 8_000_000, 4_000_000

@@ -12,7 +12,9 @@ from loopx.runtime.reporting.turn_log import Story, TurnLog
 from loopx.runtime.views import archived
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import CostFacts, Report, ReportedTodo, TurnRow
+    from loopx.runtime.results.journal import TurnRow
+    from loopx.runtime.results.report import Report, ReportedTodo
+    from loopx.runtime.results.status import CostFacts
 
 MOST_NEEDS = 20
 EVIDENCE_BYTES = 2000

@@ -15,7 +15,8 @@ from loopx.runtime.transaction import Transaction
 from loopx.system.secrets import mask
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import BranchView, CostFacts, GoalCheckView
+    from loopx.runtime.results.report import BranchView, GoalCheckView
+    from loopx.runtime.results.status import CostFacts
 
 BRANCH_STATES = {
     "unmerged": "The work is on the branch {}.",

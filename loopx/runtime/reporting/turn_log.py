@@ -15,7 +15,7 @@ from loopx.runtime.transaction import Transaction
 from loopx.store.codec import Commit
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import TurnRow
+    from loopx.runtime.results.journal import TurnRow
 
 LONGEST_LINGER_SECONDS = 120
 # What is told of a turn, beside its transcript.

@@ -8,7 +8,8 @@ from loopx.control_plane.model.outcomes import OUTCOMES
 from loopx.control_plane.model.values import DAY, HOUR, MINUTE, instant
 
 if TYPE_CHECKING:
-    from loopx.runtime.results import Action, CostFacts, TurnRow
+    from loopx.runtime.results.journal import Action, TurnRow
+    from loopx.runtime.results.status import CostFacts
 
 COLOURS = {"good": "green", "waiting": "yellow", "bad": "red", "neutral": "", "active": "blue"}
 FAILURES = {"ran": "failed", "check": "check failed", "landing": "not landed"}
