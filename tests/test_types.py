@@ -14,7 +14,7 @@ from loopx.control_plane.model import outcomes, reasons, records, vocabulary
 from loopx.control_plane.packet.scheduler import BACKOFF_MINUTES
 from loopx.control_plane.transitions.subjects.kinds import KINDS
 from loopx.runtime import catalog, goal_options, results
-from loopx.runtime.results.journal import Event
+from loopx.runtime.results.journal import HistoryEvent
 from loopx.runtime.signature import options_in
 from tests import every_command
 from tests.packets import TABLE as DOCUMENTED
@@ -70,7 +70,7 @@ def misfits(value, hint, place="result"):
     if is_typeddict(hint) and isinstance(value, dict):
         fields = get_type_hints(hint)
         found = [f"{place} lacks {key}" for key in hint.__required_keys__ - value.keys()]
-        if hint is not Event:  # its other keys depend on the event
+        if hint is not HistoryEvent:  # its other keys depend on the event
             found += [f"{place} has {key}" for key in value.keys() - fields.keys()]
         pairs = [(value[key], fields[key], f"{place}.{key}") for key in value.keys() & fields.keys()]
     elif origin is list and isinstance(value, list):

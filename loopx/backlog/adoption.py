@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from loopx.backlog import identity, labels, wording
-from loopx.backlog.items import Backlog, Part, Status
+from loopx.backlog.items import Backlog, Part
 from loopx.backlog.matching import Item, Matcher
+from loopx.control_plane.model.vocabulary import TodoStatus
 
 
 class OldTodo(NamedTuple):
     todo_id: str
     text: str
-    status: Status
+    status: TodoStatus
 
 
 class Adopted(NamedTuple):
@@ -32,7 +33,7 @@ def adopt(todos: Sequence[OldTodo], plan: Backlog, is_taken: Callable[[str], boo
     pairs = _match(old, [part for _, part in parts])
     ids = {todo.todo_id for todo in todos}
     covers = {key: [key] if key in kept and key in ids else [] for key in plan.details}
-    statuses: dict[str, set[Status]] = {key: set() for key in plan.details}
+    statuses: dict[str, set[TodoStatus]] = {key: set() for key in plan.details}
     for index, (key, part) in enumerate(parts):
         if before := pairs.get(index):
             covers[key].append(before.todo_id)
@@ -75,7 +76,7 @@ def _words(text: str) -> tuple[str, ...]:
     return wording.split(line[: identity.TITLE_LENGTH])
 
 
-def _status(steps: set[Status]) -> Status:
+def _status(steps: set[TodoStatus]) -> TodoStatus:
     if "open" in steps:
         return "open"
     return "done" if "done" in steps else "cancelled"

@@ -7,12 +7,13 @@ import yaml
 
 from loopx.backlog import markdown
 from loopx.backlog.graph import Node, link
-from loopx.backlog.items import Backlog, Detail, LineMark, Status, TodoItem
-from loopx.backlog.report import Report, invalid
+from loopx.backlog.items import Backlog, Detail, LineMark, TodoItem
+from loopx.backlog.report import ImportReport, invalid
 from loopx.control_plane.model import values
+from loopx.control_plane.model.vocabulary import TodoStatus
 
 _PRIORITIES = {"high": "P1", "medium": "P2", "low": "P3"}
-_CLOSED: dict[str, Status] = {"done": "done", "won't do": "cancelled", "cancelled": "cancelled"}
+_CLOSED: dict[str, TodoStatus] = {"done": "done", "won't do": "cancelled", "cancelled": "cancelled"}
 _RUNNABLE = ("to do", "todo", "in progress")
 _NUMBER = r"(?:[A-Za-z]+-)?([0-9]{1,9}(?:\.[0-9]{1,9})*)"
 _SIGNS = (rf"(?m)^id: +[\"']?{_NUMBER}[\"']?(?!\S)", "(?m)^title:", "(?m)^status:")
@@ -27,7 +28,7 @@ def is_task(text: str) -> bool:
     return all(re.search(sign, _front_matter(text)) for sign in _SIGNS)
 
 
-def read(files: Mapping[str, str], report: Report) -> Backlog:
+def read(files: Mapping[str, str], report: ImportReport) -> Backlog:
     """`files` maps a name to its text, for each of which `is_task` holds."""
     fields = {name: _fields(name, text) for name, text in files.items()}
     ids = {name: fields[name]["id"] for name in files}
@@ -44,7 +45,7 @@ def read(files: Mapping[str, str], report: Report) -> Backlog:
     )
 
 
-def _task(name: str, text: str, fields: dict[str, str], known: dict[str, str], report: Report) -> Node:
+def _task(name: str, text: str, fields: dict[str, str], known: dict[str, str], report: ImportReport) -> Node:
     def links(key: str) -> list[str]:
         sources = re.findall(r"\w[\w.-]*", fields.get(key, ""))
         return [report.name(known.get(one.lower()) or known.get(_number(one), one)) for one in sources]

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from loopx.backlog.graph import Node, link
 from loopx.backlog.items import Backlog, Detail, TodoItem
-from loopx.backlog.record import Record
-from loopx.backlog.report import Report, invalid, parsed
+from loopx.backlog.record import SourceRecord
+from loopx.backlog.report import ImportReport, invalid, parsed
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 
@@ -17,9 +17,9 @@ _SECTIONS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "
 
 def read(issues: Iterable[tuple[int, object]]) -> Backlog:
     """Each issue comes with its line, or with 0 if it has none of its own."""
-    report = Report()
+    report = ImportReport()
     records = [
-        (Record(value, f"line {line}" if line else f"issue number {number}"), line)
+        (SourceRecord(value, f"line {line}" if line else f"issue number {number}"), line)
         for number, (line, value) in enumerate(issues, 1)
     ]
     records.sort(key=lambda pair: _created(pair[0]))  # beads sorts the file by id, which is a hash
@@ -27,14 +27,14 @@ def read(issues: Iterable[tuple[int, object]]) -> Backlog:
     return link("beads", [node for node in nodes if node], report)
 
 
-def _created(record: Record) -> float:
+def _created(record: SourceRecord) -> float:
     try:
         return values.instant(record.take("created_at", ""))
     except LoopxError:
         return math.inf
 
 
-def _priority(record: Record, todo_id: str, report: Report) -> str:
+def _priority(record: SourceRecord, todo_id: str, report: ImportReport) -> str:
     value = record.fields.pop("priority", None)
     if value is None:
         report.add("Issues without a priority, read as P0 as beads does", todo_id)
@@ -45,7 +45,7 @@ def _priority(record: Record, todo_id: str, report: Report) -> str:
     return f"P{digit}"
 
 
-def _issue(record: Record, line: int, report: Report) -> Node | None:
+def _issue(record: SourceRecord, line: int, report: ImportReport) -> Node | None:
     where = record.where
     if record.take("_type", "issue") != "issue" or "_schema" in record.fields:
         report.add("Records that are not issues, left out", where)
@@ -61,7 +61,7 @@ def _issue(record: Record, line: int, report: Report) -> Node | None:
         hold = "pinned"
     after, parents = [], []
     for value in record.take_list("dependencies"):
-        dependency = Record(value, f"{where}, dependencies")
+        dependency = SourceRecord(value, f"{where}, dependencies")
         target, relation = report.name(dependency.take_id("depends_on_id")), dependency.take("type", "")
         if relation == "parent-child":
             parents.append(target)
@@ -72,7 +72,7 @@ def _issue(record: Record, line: int, report: Report) -> Node | None:
         if relation == "conditional-blocks":
             hold = f"meant to run only if {target} fails"
     comments = [
-        Record(value, f"{where}, comments").take("text", "") for value in record.take_list("comments")
+        SourceRecord(value, f"{where}, comments").take("text", "") for value in record.take_list("comments")
     ]
     assignee = record.take("assignee", "").strip()
     todo = TodoItem(

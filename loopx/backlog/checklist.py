@@ -43,7 +43,7 @@ _ESCAPES = (
 _ESCAPED = re.compile(r"\\([!-/:-@\[-`{-~])|&#([1-4]?[0-9]{1,4});")  # stops short of the surrogates
 
 
-def restore(todo: TodoItem, entry: outline.Entry) -> TodoItem:
+def restore(todo: TodoItem, entry: outline.ListEntry) -> TodoItem:
     """The todo as it was exported: its text unescaped, with the fields of its comment."""
     fields = _fields(entry)
     if todo.verify:
@@ -51,7 +51,7 @@ def restore(todo: TodoItem, entry: outline.Entry) -> TodoItem:
     return todo._replace(text=_ESCAPED.sub(lambda found: found[1] or chr(int(found[2])), todo.text), **fields)
 
 
-def _fields(entry: outline.Entry) -> dict[str, Any]:
+def _fields(entry: outline.ListEntry) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for pair in entry.export_comment.split()[1:]:
         key, _, value = pair.partition("=")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from loopx.backlog import markdown
 from loopx.backlog.outline import Heading
-from loopx.backlog.report import Report
+from loopx.backlog.report import ImportReport
 
 # The command opens the line, or follows a short name and a colon.
 _COMMAND = re.compile(r"(?:[^`:：]{1,40}[:：][* ]*)?(`{1,3})(?!`)([^`]+)\1[^`]*")
@@ -23,7 +23,7 @@ def combine(checks: Iterable[str]) -> str | None:
     return " && ".join(f"({command}\n)" if "#" in command else f"({command})" for command in commands)
 
 
-def goal_check(headings: Iterable[Heading], report: Report) -> str | None:
+def goal_check(headings: Iterable[Heading], report: ImportReport) -> str | None:
     """From "Validation Commands". Commands elsewhere, as in a test plan, may be only examples."""
     commands = []
     for heading in (heading for heading in headings if heading.roles & {"commands", "tests"}):

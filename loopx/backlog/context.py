@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 from loopx.backlog.items import Section
 from loopx.backlog.numbering import Unit
-from loopx.backlog.outline import Entry, Heading, Outline
+from loopx.backlog.outline import Heading, ListEntry, Outline
 
 
-class Context(NamedTuple):
+class DividedText(NamedTuple):
     preamble: str
     context: list[Section]
     sections: dict[Unit, Section]  # for each heading with todos under it
-    following: dict[Entry, str]  # the prose after an item that stands alone
+    following: dict[ListEntry, str]  # the prose after an item that stands alone
     holders: list[Heading]  # the tasks, and the headings above any todo
     free_headings: list[Heading]  # those that are not part of a task or a phase
 
 
-def divide(document: Outline, chosen: Sequence[Unit]) -> Context:
+def divide(document: Outline, chosen: Sequence[Unit]) -> DividedText:
     next_lines = [heading.line for heading in document.headings[1:]] + [len(document.lines) + 1]
     ends = dict(zip(document.headings, next_lines, strict=True))
-    following = _following([unit for unit in chosen if isinstance(unit, Entry)], ends)
+    following = _following([unit for unit in chosen if isinstance(unit, ListEntry)], ends)
     taken = {line for unit in chosen for line in range(unit.line, unit.end)}
     taken.update(line for lines in following.values() for line in lines)
     homes = {unit if isinstance(unit, Heading) else unit.heading for unit in chosen}
@@ -42,7 +42,7 @@ def divide(document: Outline, chosen: Sequence[Unit]) -> Context:
         for heading, lines in owned.items()
     }
     preamble = sections.pop(document.headings[0]).text
-    return Context(
+    return DividedText(
         preamble,
         [section for heading, section in sections.items() if heading not in holders],
         {
@@ -70,7 +70,7 @@ def _owner(
     return None if is_early else outermost
 
 
-def _following(items: Sequence[Entry], ends: dict[Heading, int]) -> dict[Entry, range]:
+def _following(items: Sequence[ListEntry], ends: dict[Heading, int]) -> dict[ListEntry, range]:
     """An item that is a list by itself owns what follows, up to the next heading or list of todos."""
     firsts = list({entry.list_lines: entry for entry in reversed(items)}.values())[::-1]
     following = {}

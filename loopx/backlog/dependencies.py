@@ -7,8 +7,8 @@ from typing import NamedTuple
 from loopx.backlog import labels, words
 from loopx.backlog.labels import Label
 from loopx.backlog.numbering import Unit
-from loopx.backlog.outline import Entry
-from loopx.backlog.report import Report
+from loopx.backlog.outline import ListEntry
+from loopx.backlog.report import ImportReport
 
 
 class Stated(NamedTuple):
@@ -25,7 +25,7 @@ class Names:
             if unit.label:
                 keys = {(unit.label.word, unit.label.number), ("*", unit.label.number)}
             else:
-                keys = {("", unit.number), ("*", unit.number)} if isinstance(unit, Entry) else set()
+                keys = {("", unit.number), ("*", unit.number)} if isinstance(unit, ListEntry) else set()
             for key in keys:
                 self._ids.setdefault(key, []).append(todo_id)
 
@@ -39,7 +39,7 @@ class Names:
         return found[0] if len(found) == 1 else None
 
 
-def stated(prose: Iterable[str], names: Names, where: str, report: Report) -> Stated:
+def stated(prose: Iterable[str], names: Names, where: str, report: ImportReport) -> Stated:
     after, is_understood = [], []
     for clause in (found[1] for text in prose for found in words.DEPENDS.finditer(text)):
         clause = clause.partition("(")[0].strip(" .*_")

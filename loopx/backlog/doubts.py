@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable
 
 from loopx.backlog import markdown, words
-from loopx.backlog.outline import BOX, Entry, Heading, Outline, with_ancestors
-from loopx.backlog.report import Report
+from loopx.backlog.outline import BOX, Heading, ListEntry, Outline, with_ancestors
+from loopx.backlog.report import ImportReport
 
 _LOOKS_TICKABLE = re.compile(r"(?:\s*\|.*|.*(?<!\\)[-*+]\s|[\s>*+#•\u2013\d.)-]*)(?:\[[ xX-]?\](?!\()|[☐☑☒])")
 
 
-def report_rest(outline: Outline, tasks: set[Heading], items: set[Entry], report: Report) -> None:
+def report_rest(outline: Outline, tasks: set[Heading], items: set[ListEntry], report: ImportReport) -> None:
     with_todos = with_ancestors([*tasks, *(entry.heading for entry in items)])
     has_ids = bool(tasks) or any(entry.label and entry.label.is_id for entry in items)
     lists = {entry.list_lines for entry in items}
@@ -34,7 +34,7 @@ def report_rest(outline: Outline, tasks: set[Heading], items: set[Entry], report
     _report_markup(outline, tasks, report)
 
 
-def _report_markup(outline: Outline, tasks: Iterable[Heading], report: Report) -> None:
+def _report_markup(outline: Outline, tasks: Iterable[Heading], report: ImportReport) -> None:
     read = {entry.tick_line for entry in outline.entries}
     read |= {heading.line for heading in tasks if BOX.search(heading.text)}
     for number, line in enumerate(outline.lines, 1):

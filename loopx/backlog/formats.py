@@ -9,7 +9,7 @@ import orjson
 
 from loopx.backlog import backlog_md, beads, github, markdown, original, plan, ralph, taskmaster
 from loopx.backlog.items import Backlog
-from loopx.backlog.report import NoTasks, Report, invalid
+from loopx.backlog.report import ImportReport, NoTasks, invalid
 from loopx.control_plane.model.values import MAX_IMPORT_BYTES, MAX_OPEN_TODOS, about
 from loopx.errors import LoopxError
 from loopx.system import disk
@@ -30,7 +30,7 @@ def read_path(path: str) -> Backlog:
     """The plan in a file, or in a folder of Backlog.md tasks. It fails as `read`, or as `storage_error`."""
     if not os.path.isdir(path):
         return read(_load_file(path, MAX_IMPORT_BYTES), os.path.basename(path))
-    report, files, room = Report(), {}, MAX_IMPORT_BYTES
+    report, files, room = ImportReport(), {}, MAX_IMPORT_BYTES
     for name in _task_files(path):
         data = _load_file(os.path.join(path, name), room)
         room -= len(data)
@@ -112,7 +112,9 @@ def _markdown(text: str, name: str) -> Backlog:
     named = name.endswith("ACTIVE_GOAL_STATE.md") or re.search(r"(?m)^# Active Goal State$", text)
     if (marked or named) and "<!-- loopx todo_id=" not in text:
         return original.read(text)
-    return backlog_md.read({name: text}, Report()) if backlog_md.is_task(text) else plan.read(text, name)
+    return (
+        backlog_md.read({name: text}, ImportReport()) if backlog_md.is_task(text) else plan.read(text, name)
+    )
 
 
 def _json(text: str) -> Backlog:

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 from loopx.backlog.graph import Node, link
-from loopx.backlog.items import Backlog, Status, TodoItem
-from loopx.backlog.record import Record
-from loopx.backlog.report import Report, invalid
+from loopx.backlog.items import Backlog, TodoItem
+from loopx.backlog.record import SourceRecord
+from loopx.backlog.report import ImportReport, invalid
+from loopx.control_plane.model.vocabulary import TodoStatus
 
 
 def read(issues: Sequence[object]) -> Backlog:
-    report = Report()
+    report = ImportReport()
     nodes = {}
     for index, value in enumerate(issues):
-        record = Record(value, f"entry {index + 1}")
+        record = SourceRecord(value, f"entry {index + 1}")
         number = record.take("number", 0)
         if number < 1:
             raise invalid(
@@ -22,8 +23,8 @@ def read(issues: Sequence[object]) -> Backlog:
     return link("github", [nodes[key] for key in sorted(nodes)], report)  # gh lists the newest first
 
 
-def _issue(record: Record, todo_id: str, report: Report) -> Node:
-    status: Status = "open"
+def _issue(record: SourceRecord, todo_id: str, report: ImportReport) -> Node:
+    status: TodoStatus = "open"
     is_closed, reason = record.take("closed", False), record.take("stateReason", "").upper()
     if record.take("state", "").upper() == "CLOSED" or is_closed:
         status = "cancelled" if reason in ("NOT_PLANNED", "DUPLICATE") else "done"

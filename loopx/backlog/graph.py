@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from loopx.backlog.items import Backlog, Detail, GateItem, TodoItem
-from loopx.backlog.report import Report, invalid
+from loopx.backlog.report import ImportReport, invalid
 from loopx.control_plane.model import values
 
 _MAX_ANCESTORS = 32
@@ -24,7 +24,7 @@ class Node(NamedTuple):
     detail: Detail = Detail(has_fixed_id=True)  # title, text and parent are filled in from the above
 
 
-def link(format: str, items: Sequence[Node], report: Report) -> Backlog:
+def link(format: str, items: Sequence[Node], report: ImportReport) -> Backlog:
     nodes: dict[str, Node] = {}
     for node in items:
         if (first := nodes.setdefault(node.todo.todo_id, node)) is not node:
@@ -85,7 +85,7 @@ def _ancestors(key: str, nodes: dict[str, Node]) -> list[str]:
     return found[1:]
 
 
-def _edges(nodes: dict[str, Node], above: dict[str, list[str]], report: Report) -> _Edges:
+def _edges(nodes: dict[str, Node], above: dict[str, list[str]], report: ImportReport) -> _Edges:
     order = {key: index for index, key in enumerate(nodes)}
     edges: _Edges = {key: {} for key in nodes}
     for key, node in nodes.items():
@@ -110,7 +110,7 @@ def _edges(nodes: dict[str, Node], above: dict[str, list[str]], report: Report) 
     return edges
 
 
-def _break_cycles(edges: _Edges, report: Report) -> None:
+def _break_cycles(edges: _Edges, report: ImportReport) -> None:
     # No cycle survives the last round: each has an edge that does not point to an earlier item.
     for kind in (_PAST, _INHERITED, _CHILD, _FORWARD):
         group = components(edges)

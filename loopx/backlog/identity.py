@@ -8,14 +8,14 @@ from loopx.backlog import labels, wording
 from loopx.backlog.graph import hold_id
 from loopx.backlog.items import Backlog, TodoItem
 from loopx.backlog.matching import Item, Matcher
-from loopx.backlog.report import Report
+from loopx.backlog.report import ImportReport
 from loopx.control_plane.model import values
 
 TITLE_LENGTH = 160
 _LONG_TEXT = 100  # characters; a shorter text may be a stock phrase, and proves nothing by staying the same
 
 
-class Seen(NamedTuple):
+class SeenItem(NamedTuple):
     """What to store with a todo, to know it again in the next version of the plan."""
 
     todo_id: str
@@ -31,7 +31,7 @@ class Followed(NamedTuple):
     removed: list[str]
 
 
-def remember(plan: Backlog) -> list[Seen]:
+def remember(plan: Backlog) -> list[SeenItem]:
     seen = []
     for position, todo in enumerate(plan.todos):
         detail = plan.details[todo.todo_id]
@@ -39,18 +39,18 @@ def remember(plan: Backlog) -> list[Seen]:
         where = values.fingerprint(parent, *(_unnumbered(section.title) for section in detail.headings))[:8]
         title, overflow = detail.title[:TITLE_LENGTH], detail.title[TITLE_LENGTH:]
         digest = wording.digest(overflow + detail.digest) if overflow else detail.digest
-        seen.append(Seen(todo.todo_id, position, title, detail.label, where, digest))
+        seen.append(SeenItem(todo.todo_id, position, title, detail.label, where, digest))
     return seen
 
 
 def follow(
-    seen: Iterable[Seen], plan: Backlog, done: Container[str], is_taken: Callable[[str], bool]
+    seen: Iterable[SeenItem], plan: Backlog, done: Container[str], is_taken: Callable[[str], bool]
 ) -> Followed:
     """Give a newly read plan the ids that its items had in `seen`, which is `remember` of the last result.
 
     `done` holds the ids that are done in the goal. `is_taken` says whether the goal has ever used an id: a
     new item gets none of those, unless the file fixes its id. Statuses stay as the file has them.
-    To let a removed item come back under its id, keep passing its `Seen`; it is listed as removed each time.
+    To let a removed item come back under its id, keep passing its `SeenItem`; it is listed as removed.
     """
     old, new = sorted(seen, key=lambda one: one.position), remember(plan)
     fixed = {todo_id for todo_id, detail in plan.details.items() if detail.has_fixed_id}
@@ -65,7 +65,7 @@ def follow(
     kept |= {free_new[index].todo_id: free_old[other].todo_id for index, other in pairs.items()}
     known = {one.todo_id for one in old}
     names = complete(kept, plan, lambda todo_id: todo_id in known or is_taken(todo_id))
-    report = Report()
+    report = ImportReport()
     for index, other in matcher.refused.items():
         if index not in pairs and other not in matcher.used:
             example = f"{names[free_new[index].todo_id]} for {free_old[other].todo_id}"
@@ -84,11 +84,11 @@ def _unnumbered(heading: str) -> str:
     return label.rest if label and label.rest else heading
 
 
-def _item(seen: Seen) -> Item:
+def _item(seen: SeenItem) -> Item:
     return Item(wording.split(seen.title), seen.where, seen.digest, seen.label)
 
 
-def _new_item(seen: Seen, todo: TodoItem) -> Item:
+def _new_item(seen: SeenItem, todo: TodoItem) -> Item:
     has_long_text = len(todo.text) > len(seen.title) + _LONG_TEXT
     return _item(seen)._replace(is_finished=todo.status == "done", has_long_text=has_long_text)
 

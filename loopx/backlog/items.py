@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Status = Literal["open", "done", "cancelled"]
+from loopx.control_plane.model.vocabulary import TodoStatus
+
 TICKS = ("x", "X", "✓", "✔", "✅")
 
 
 class TodoItem(NamedTuple):
     todo_id: str  # the same for the same item in every import, so that none is added twice
     text: str
-    status: Status = "open"
+    status: TodoStatus = "open"
     priority: str = "P2"
     after: Sequence[str] = ()
     verify: str | None = None
@@ -82,7 +83,7 @@ class Part(NamedTuple):
     old_id: str
     title: str
     is_whole: bool  # it is the todo itself, and not one of its steps or notes
-    status: Status | None  # by its checkbox, if it has one
+    status: TodoStatus | None  # by its checkbox, if it has one
 
 
 class Detail(NamedTuple):

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from loopx.backlog import labels, words
 from loopx.backlog.items import Place
 from loopx.backlog.labels import Label
-from loopx.backlog.outline import Entry, Heading, Outline
-from loopx.backlog.report import Report
+from loopx.backlog.outline import Heading, ListEntry, Outline
+from loopx.backlog.report import ImportReport
 from loopx.control_plane.model import values
 
-Unit = Heading | Entry
+Unit = Heading | ListEntry
 _MARKS = re.compile(r"[\[(]P[0-4]?[\])]|\*\*|^\[[ xX]\] ")
 
 
@@ -57,7 +57,7 @@ def mark_headings(outline: Outline, name: str) -> None:
     _place(headings)
 
 
-def label_entries(entries: Sequence[Entry]) -> None:
+def label_entries(entries: Sequence[ListEntry]) -> None:
     found = {entry: label for entry in entries if (label := labels.parse(entry.title))}
     numbers = defaultdict(set)
     for label in found.values():
@@ -73,9 +73,9 @@ def label_entries(entries: Sequence[Entry]) -> None:
             entry.label = label
 
 
-def place_entries(todos: Sequence[Entry]) -> None:
+def place_entries(todos: Sequence[ListEntry]) -> None:
     """Nest an unindented 1.1 under 1, then place the todos and the items that they are nested in."""
-    numbered: dict[tuple[Heading, str, str], Entry] = {}
+    numbered: dict[tuple[Heading, str, str], ListEntry] = {}
     for entry in todos:
         if label := _label(entry):
             above = numbered.get((entry.heading, label.word, label.number.rpartition(".")[0]))
@@ -87,7 +87,7 @@ def place_entries(todos: Sequence[Entry]) -> None:
 
 
 def _label(unit: Unit) -> Label | None:
-    if isinstance(unit, Entry) and unit.number and not unit.label:
+    if isinstance(unit, ListEntry) and unit.number and not unit.label:
         return Label(unit.number, "", unit.number, unit.title)
     return unit.label
 
@@ -107,8 +107,8 @@ def _place(units: Sequence[Unit]) -> None:
         label = _label(unit)
         if not label or label.word == "#":  # issue numbers say nothing of order
             continue
-        scope: Entry | int | None
-        if isinstance(unit, Entry):
+        scope: ListEntry | int | None
+        if isinstance(unit, ListEntry):
             under, scope, text = unit.heading, unit.parent, unit.title
         else:
             under, text = unit.parent or unit, unit.text
@@ -127,12 +127,12 @@ def _place(units: Sequence[Unit]) -> None:
         unit.place = Place(series.name, series.rank)
 
 
-def _name(label: Label, scope: Entry | int | None, under: Heading | None) -> str:
-    owner = title(scope) if isinstance(scope, Entry) else scope
+def _name(label: Label, scope: ListEntry | int | None, under: Heading | None) -> str:
+    owner = title(scope) if isinstance(scope, ListEntry) else scope
     return values.fingerprint(label.word, owner, title(under) if under else "")[:8]
 
 
-def report_doubts(headings: Sequence[Heading], todos: Container[Unit], report: Report) -> None:
+def report_doubts(headings: Sequence[Heading], todos: Container[Unit], report: ImportReport) -> None:
     """`headings` are the tasks, and the headings above any todo."""
     latest: dict[str, str] = {}
     outermost = []

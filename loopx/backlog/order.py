@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from loopx.backlog.graph import components
 from loopx.backlog.items import Backlog, Place, TodoItem
-from loopx.backlog.report import Report, invalid
+from loopx.backlog.report import ImportReport, invalid
 
 _Graph = dict[str | Place, list[str | Place]]
 
@@ -35,7 +35,7 @@ def parallelism(plan: Backlog, *, ordered: bool = True) -> Parallelism:
     return Parallelism(len(widths), max(widths.values(), default=0))
 
 
-def untangle(plan: Backlog, report: Report) -> Backlog:
+def untangle(plan: Backlog, report: ImportReport) -> Backlog:
     """A todo that depends on a later one gives up the places in which that one would wait for it.
 
     That is enough: from any todo that can still be waited for by its place, `after` leads only to earlier

@@ -6,16 +6,16 @@ from urllib.parse import unquote
 from loopx.backlog import outline, units
 from loopx.backlog.graph import Node, link
 from loopx.backlog.items import Backlog, Detail, MonitorItem, TodoItem
-from loopx.backlog.record import Record
-from loopx.backlog.report import Report, invalid, parsed
+from loopx.backlog.record import SourceRecord
+from loopx.backlog.report import ImportReport, invalid, parsed
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError
 
 
 def read(text: str) -> Backlog:
-    report = Report()
+    report = ImportReport()
     report.add("The goal's objective, settings and notes, left out", "all but its todos")
-    items: list[tuple[Node, Record]] = []
+    items: list[tuple[Node, SourceRecord]] = []
     monitors: dict[str, MonitorItem] = {}
     document = outline.read(text, checks=False)  # agents wrote these texts: none is a command
     for entry in units.every_item(document, report):
@@ -45,7 +45,7 @@ def read(text: str) -> Backlog:
     return backlog._replace(gates=gates, monitors=list(monitors.values()), not_carried=report.sentences())
 
 
-def _record(entry: outline.Entry) -> Record:
+def _record(entry: outline.ListEntry) -> SourceRecord:
     words = [word for text in entry.comments if re.match(r"loopx:todo\s", text) for word in text.split()[1:]]
     pairs = [word.partition("=") for word in words]
     try:
@@ -54,10 +54,10 @@ def _record(entry: outline.Entry) -> Record:
         raise invalid(f"line {entry.line}: a percent-encoded value is not UTF-8") from None
     if len(fields) < len(pairs):
         raise invalid(f"line {entry.line}: the item has a field twice, or two loopx:todo comments")
-    return Record(fields, f"line {entry.line}")
+    return SourceRecord(fields, f"line {entry.line}")
 
 
-def _node(entry: outline.Entry, record: Record, kind: str, report: Report) -> Node:
+def _node(entry: outline.ListEntry, record: SourceRecord, kind: str, report: ImportReport) -> Node:
     todo_id = report.name(record.take("todo_id", "") or entry.old_id)
     status = record.take("status", "open").lower()
     if status == "open":  # a tick made by hand leaves the comment behind
@@ -93,7 +93,7 @@ def _node(entry: outline.Entry, record: Record, kind: str, report: Report) -> No
     )
 
 
-def _connect(items: list[tuple[Node, Record]]) -> list[Node]:
+def _connect(items: list[tuple[Node, SourceRecord]]) -> list[Node]:
     """Add the waits that other items declare: by naming a todo, or a decision that it requires."""
     status = {node.todo.todo_id: node.todo.status for node, _ in items}
     unblockers: dict[str, list[str]] = {}
@@ -120,7 +120,7 @@ def _connect(items: list[tuple[Node, Record]]) -> list[Node]:
     return nodes
 
 
-def _monitor(todo: TodoItem, record: Record, report: Report) -> MonitorItem:
+def _monitor(todo: TodoItem, record: SourceRecord, report: ImportReport) -> MonitorItem:
     try:
         cadence = values.duration(record.take("cadence", ""))
     except LoopxError:
@@ -138,14 +138,14 @@ def _monitor(todo: TodoItem, record: Record, report: Report) -> MonitorItem:
     return MonitorItem(todo.todo_id, text, cadence, watch_only, due, end)
 
 
-def _flag(record: Record, key: str) -> bool:
+def _flag(record: SourceRecord, key: str) -> bool:
     return record.take(key, "").lower() == "true"
 
 
-def _words(record: Record, key: str) -> tuple[str, ...]:
+def _words(record: SourceRecord, key: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, record.take(key, "").split(","))))
 
 
-def _names(record: Record, key: str, report: Report) -> tuple[str, ...]:
+def _names(record: SourceRecord, key: str, report: ImportReport) -> tuple[str, ...]:
     check = values.capability if key.endswith("capabilities") else values.identifier
     return tuple(report.name(word, check) for word in _words(record, key))

@@ -37,7 +37,7 @@ class Heading:
     place: Place | None = None
     roles: frozenset[words.Role] = frozenset()  # its own, and those of the headings above
     blocks: list[Token] = field(default_factory=list)  # those outside lists and subheadings
-    entries: list["Entry"] = field(default_factory=list)
+    entries: list["ListEntry"] = field(default_factory=list)
     children: list["Heading"] = field(default_factory=list)
 
     def lineage(self) -> Iterator["Heading"]:
@@ -49,13 +49,13 @@ class Heading:
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class ListEntry:
     """A list item."""
 
     line: int
     end: int
     heading: Heading
-    parent: "Entry | None"
+    parent: "ListEntry | None"
     section: str  # the headings above it, as release 0.1 saw them
     number: str  # its marker in a numbered list
     list_lines: range  # of the outermost list that it is in
@@ -82,9 +82,9 @@ class Entry:
     def export_comment(self) -> str:
         return next((comment for comment in self.comments if comment.startswith("loopx todo_id=")), "")
 
-    def lineage(self) -> Iterator["Entry"]:
+    def lineage(self) -> Iterator["ListEntry"]:
         """This item, then those that it is nested in."""
-        entry: Entry | None = self
+        entry: ListEntry | None = self
         while entry:
             yield entry
             entry = entry.parent
@@ -93,7 +93,7 @@ class Entry:
 class Outline(NamedTuple):
     lines: list[str]
     headings: list[Heading]  # the file itself comes first
-    entries: list[Entry]
+    entries: list[ListEntry]
     title: Heading | None
 
     def text(self, start: int, end: int) -> str:
@@ -127,14 +127,16 @@ def _title(headings: list[Heading]) -> Heading | None:
     return headings[0] if is_alone or not labels.parse(headings[0].text) else None
 
 
-def _tree(tokens: list[Token], end: int) -> tuple[list[Heading], list[Entry]]:
+def _tree(tokens: list[Token], end: int) -> tuple[list[Heading], list[ListEntry]]:
     headings = [Heading(0, 0, "", None, end=end)]
-    entries: list[Entry] = []
+    entries: list[ListEntry] = []
     current, section, list_lines, lead = None, "", range(0), ""
     for index, token in enumerate(tokens):
         lines, heading = markdown.span(token), headings[-1]
         if token.type == "list_item_open":
-            current = Entry(lines.start, lines.stop, heading, current, section, token.info, list_lines, lead)
+            current = ListEntry(
+                lines.start, lines.stop, heading, current, section, token.info, list_lines, lead
+            )
             entries.append(current)
             heading.entries.append(current)
         elif current and token.type == "list_item_close":
@@ -174,7 +176,7 @@ def _heading(text: str, level: int, lines: range, previous: Heading, end: int) -
     return parent.children[-1]
 
 
-def _describe(entry: Entry, checks: bool) -> None:
+def _describe(entry: ListEntry, checks: bool) -> None:
     """Fill in what the entry's own blocks say."""
     parts = []
     entry.priority = entry.parent.priority if entry.parent else "P2"

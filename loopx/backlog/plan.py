@@ -23,8 +23,8 @@ from loopx.backlog import (
 from loopx.backlog.graph import Node, link
 from loopx.backlog.items import Backlog, Detail, Part, TodoItem
 from loopx.backlog.numbering import Unit
-from loopx.backlog.outline import Entry, Heading, Outline
-from loopx.backlog.report import NoTasks, Report, invalid
+from loopx.backlog.outline import Heading, ListEntry, Outline
+from loopx.backlog.report import ImportReport, NoTasks, invalid
 from loopx.control_plane.model import values
 
 _MAX_SLUG = 20
@@ -33,12 +33,12 @@ _MAX_SLUG = 20
 class _Content(NamedTuple):
     """What belongs to one todo."""
 
-    entries: list[Entry]  # the item itself, then its notes; or a task's steps and notes
+    entries: list[ListEntry]  # the item itself, then its notes; or a task's steps and notes
     headings: list[Heading]  # a task's own, and its subheadings
 
 
 def read(text: str, name: str) -> Backlog:
-    report = Report()
+    report = ImportReport()
     document = outline.read(text, checks=True)
     chosen = units.choose(document, name, report)
     title = document.title.text if document.title else ""
@@ -60,11 +60,11 @@ def read(text: str, name: str) -> Backlog:
     return backlog._replace(title=title, preamble=around.preamble, context=around.context, verify=verify)
 
 
-def _link(nodes: list[Node], chosen: Sequence[Unit], report: Report) -> Backlog:
+def _link(nodes: list[Node], chosen: Sequence[Unit], report: ImportReport) -> Backlog:
     """An exported todo keeps its `after` as it is, since it may name todos that only the goal has."""
     exported = {}
     for index, unit in enumerate(chosen):
-        if isinstance(unit, Entry) and unit.export_comment:
+        if isinstance(unit, ListEntry) and unit.export_comment:
             todo = nodes[index].todo
             exported[todo.todo_id] = todo
             nodes[index] = nodes[index]._replace(todo=todo._replace(after=(), not_before=None))
@@ -93,7 +93,7 @@ def _ids(chosen: Sequence[Unit]) -> dict[Unit, str]:
     ids: dict[Unit, str] = {}
     lines: dict[str, int] = {}
     for unit in chosen:
-        if isinstance(unit, Entry) and unit.export_comment:
+        if isinstance(unit, ListEntry) and unit.export_comment:
             ids[unit] = checklist.restore(TodoItem("", ""), unit).todo_id
             if (first := lines.setdefault(ids[unit], unit.line)) != unit.line:
                 raise invalid(
@@ -123,7 +123,7 @@ def _authors_id(label: labels.Label) -> str:
 
 def _made_id(unit: Unit) -> str:
     """Its first words, and a few digits that tell it from others which begin alike."""
-    above = [one.title if isinstance(one, Entry) else one.text for one in _above(unit)[1:]]
+    above = [one.title if isinstance(one, ListEntry) else one.text for one in _above(unit)[1:]]
     titles = [numbering.title(unit), *(text[:200] for text in above)]
     digits = values.fingerprint(labels.composed("\0".join(titles)))
     slug = _slug(titles[0])
@@ -138,15 +138,15 @@ def _slug(text: str) -> str:
 
 class _Reader:
     def __init__(
-        self, document: Outline, ids: dict[Unit, str], around: context.Context, report: Report
+        self, document: Outline, ids: dict[Unit, str], around: context.DividedText, report: ImportReport
     ) -> None:
         self.document, self.ids, self.around, self.report = document, ids, around, report
         self.names = dependencies.Names(ids)
-        self.progress = progress.Progress(document, report)
+        self.states = progress.StateReader(document, report)
 
     def node(self, unit: Unit, content: _Content) -> Node:
         where = f"line {unit.line}"
-        is_exported = isinstance(unit, Entry) and bool(unit.export_comment)
+        is_exported = isinstance(unit, ListEntry) and bool(unit.export_comment)
         blocks = [block for part in content.headings for block in part.blocks]
         blocks += [block for entry in content.entries for block in entry.blocks]
         prose = [block.content for block in blocks if block.type == "inline"]
@@ -177,7 +177,7 @@ class _Reader:
 
     def _task(
         self, task: Heading, content: _Content, prose: list[str]
-    ) -> tuple[TodoItem, progress.State, str]:
+    ) -> tuple[TodoItem, progress.ItemState, str]:
         body = self.document.text(task.start, task.end).rstrip()
         found = [check for entry in content.entries for check in entry.checks]
         for block in (block for heading in content.headings for block in heading.blocks):
@@ -186,10 +186,10 @@ class _Reader:
         priority = outline.PRIORITY.search(task.text)
         text = f"{task.text}\n\n{body}".strip()
         todo = TodoItem(self.ids[task], text, priority=priority[2].upper() if priority else "P2")
-        state = self.progress.of_task(task, content.entries, prose)
+        state = self.states.of_task(task, content.entries, prose)
         return todo._replace(verify=checks.combine(found)), state, body
 
-    def _item(self, entry: Entry) -> tuple[TodoItem, progress.State, str]:
+    def _item(self, entry: ListEntry) -> tuple[TodoItem, progress.ItemState, str]:
         text = entry.full_text
         if re.search(outline.CHECK_START, text):
             self.report.add("Checks that do not end their paragraph, kept as text only", f"line {entry.line}")
@@ -198,12 +198,12 @@ class _Reader:
         todo = TodoItem(self.ids[entry], text, priority=entry.priority, verify=checks.combine(entry.checks))
         if entry.export_comment:
             todo = checklist.restore(todo, entry)
-        return todo, self.progress.of_item(entry), text.removeprefix(entry.title)
+        return todo, self.states.of_item(entry), text.removeprefix(entry.title)
 
 
 def _above(unit: Unit) -> list[Unit]:
     """The unit, then the items and headings that it stands under."""
-    return [*unit.lineage(), *unit.heading.lineage()] if isinstance(unit, Entry) else [*unit.lineage()]
+    return [*unit.lineage(), *unit.heading.lineage()] if isinstance(unit, ListEntry) else [*unit.lineage()]
 
 
 def _is_optional(unit: Unit) -> bool:

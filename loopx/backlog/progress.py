@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopx.backlog import words
-from loopx.backlog.items import TICKS, LineMark, Status
-from loopx.backlog.outline import BOX, HEADING_BOX, Entry, Heading, Outline
-from loopx.backlog.report import Report
+from loopx.backlog.items import TICKS, LineMark
+from loopx.backlog.outline import BOX, HEADING_BOX, Heading, ListEntry, Outline
+from loopx.backlog.report import ImportReport
+from loopx.control_plane.model.vocabulary import TodoStatus
 
 _QUESTIONS = ("?", "!")
 _REQUIREMENTS = re.compile(r"[_*]+Requirements?:")
 
 
-class State(NamedTuple):
-    status: Status
+class ItemState(NamedTuple):
+    status: TodoStatus
     marks: Sequence[LineMark] = ()
     hold: str = ""
 
 
-class Progress:
-    def __init__(self, document: Outline, report: Report) -> None:
+class StateReader:
+    def __init__(self, document: Outline, report: ImportReport) -> None:
         self.lines, self.report = document.lines, report
         # Kiro writes [-] for work in progress. Its plans show by stars, requirements, or 1.1 under 1.
         self.dash_means_started = any(
@@ -30,26 +31,26 @@ class Progress:
             for entry in document.entries
         )
 
-    def of_item(self, entry: Entry) -> State:
+    def of_item(self, entry: ListEntry) -> ItemState:
         where, tick = f"line {entry.line}", entry.tick
         if tick is None:
-            return State(
+            return ItemState(
                 self._said("done" in entry.heading.roles or words.SAYS_DONE.search(entry.title), where)
             )
         marks = self._marks(entry.tick_line, tick)
         if tick in TICKS:
-            return State("done", marks)
+            return ItemState("done", marks)
         if tick == "-" and not _is_bare(entry):
-            return State("cancelled", marks)
+            return ItemState("cancelled", marks)
         if tick == "-" and not self.dash_means_started:
-            return State("open", marks, "marked [-], which may mean cancelled or begun,")
+            return ItemState("open", marks, "marked [-], which may mean cancelled or begun,")
         if tick in _QUESTIONS:
-            return State("open", marks, f"marked [{tick}]")
+            return ItemState("open", marks, f"marked [{tick}]")
         if tick not in ("", "-"):
             self.report.add("Unknown marks in a checkbox, read as open", where)
-        return State("open", marks)
+        return ItemState("open", marks)
 
-    def of_task(self, task: Heading, entries: Sequence[Entry], prose: Sequence[str]) -> State:
+    def of_task(self, task: Heading, entries: Sequence[ListEntry], prose: Sequence[str]) -> ItemState:
         """A task is done when its own box is ticked, or if it has none, when its steps are."""
         steps = [self.of_item(entry) for entry in entries if entry.tick is not None and entry.text]
         live = [step for step in steps if step.status != "cancelled"]
@@ -57,15 +58,15 @@ class Progress:
         hold = next((step.hold for step in live if step.hold), "")
         if box := HEADING_BOX.search(task.text):
             marks = [*self._marks(task.line, box[1].strip()), *marks]
-            return State("done" if box[1] in TICKS else "open", marks, hold)
+            return ItemState("done" if box[1] in TICKS else "open", marks, hold)
         if live:
-            return State("done" if all(step.status == "done" for step in live) else "open", marks, hold)
+            return ItemState("done" if all(step.status == "done" for step in live) else "open", marks, hold)
         if steps:
-            return State("cancelled")
+            return ItemState("cancelled")
         is_done = "done" in task.roles or any(map(words.STATUS_DONE.search, prose))
-        return State(self._said(is_done, f"line {task.line}"))
+        return ItemState(self._said(is_done, f"line {task.line}"))
 
-    def _said(self, is_done: object, where: str) -> Status:
+    def _said(self, is_done: object, where: str) -> TodoStatus:
         if not is_done:
             return "open"
         self.report.add("Todos without a checkbox that are read as done", where)
@@ -79,7 +80,7 @@ class Progress:
         return [LineMark(number, line[: box.start() + 1], line[box.end() - 1 :])]
 
 
-def box_status(entry: Entry) -> Status | None:
+def box_status(entry: ListEntry) -> TodoStatus | None:
     if entry.tick is None or not entry.text:
         return None
     if entry.tick == "-":
@@ -87,6 +88,6 @@ def box_status(entry: Entry) -> Status | None:
     return "done" if entry.tick in TICKS else "open"
 
 
-def _is_bare(entry: Entry) -> bool:
+def _is_bare(entry: ListEntry) -> bool:
     """Numbered "1." or "1.1" after its checkbox."""
     return entry.label is not None and not entry.label.word

@@ -6,15 +6,15 @@ from typing import Any
 from loopx.backlog import order, wording
 from loopx.backlog.graph import Node, link
 from loopx.backlog.items import Backlog, Detail, JsonMark, Place, TodoItem
-from loopx.backlog.record import Record, source_id
-from loopx.backlog.report import Report
+from loopx.backlog.record import SourceRecord, source_id
+from loopx.backlog.report import ImportReport
 
 _SECTIONS = {"acceptanceCriteria": "Acceptance criteria", "notes": "Notes"}
 
 
 def read(document: dict[str, Any]) -> Backlog:
-    report = Report()
-    prd = Record(document, "the file")
+    report = ImportReport()
+    prd = SourceRecord(document, "the file")
     stories = prd.take_records("userStories", "story")
     priorities = _priorities(stories, report)
     stories.sort(key=lambda story: priorities[story])
@@ -25,7 +25,7 @@ def read(document: dict[str, Any]) -> Backlog:
     return order.untangle(link("ralph", nodes, report), report)._replace(title=title, preamble=preamble)
 
 
-def _priorities(stories: list[Record], report: Report) -> dict[Record, float]:
+def _priorities(stories: list[SourceRecord], report: ImportReport) -> dict[SourceRecord, float]:
     written = {story: str(story.fields.pop("priority", None)).strip() for story in stories}
     if all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", text) for text in written.values()):
         return {story: float(text) for story, text in written.items()}
@@ -34,7 +34,7 @@ def _priorities(stories: list[Record], report: Report) -> dict[Record, float]:
     return {story: index for index, story in enumerate(stories)}
 
 
-def _story(story: Record, rank: int, report: Report) -> Node:
+def _story(story: SourceRecord, rank: int, report: ImportReport) -> Node:
     label = story.take_id("id")
     mark = JsonMark(story.path, story.fields.get("title", ""), "passes", "true", "false")
     needs = [*story.take_list("dependsOn"), *story.take_list("dependencies")]

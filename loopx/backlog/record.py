@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar, cast
 
-from loopx.backlog.report import Report, invalid
+from loopx.backlog.report import ImportReport, invalid
 from loopx.control_plane.model import values
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ def source_id(value: object, where: str) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value).strip()
 
 
-class Record:
+class SourceRecord:
     """Reading a field takes it away, so what is left at the end is what was not carried."""
 
     def __init__(self, value: object, where: str, path: tuple[str | int, ...] = ()) -> None:
@@ -35,9 +35,9 @@ class Record:
     def take_list(self, key: str) -> list[object]:
         return self.take(key, [])
 
-    def take_records(self, key: str, noun: str) -> list["Record"]:
+    def take_records(self, key: str, noun: str) -> list["SourceRecord"]:
         return [
-            Record(value, f"{self.where}, {noun} number {index + 1}", (*self.path, key, index))
+            SourceRecord(value, f"{self.where}, {noun} number {index + 1}", (*self.path, key, index))
             for index, value in enumerate(self.take_list(key))
         ]
 
@@ -57,5 +57,5 @@ class Record:
             raise invalid(f"{self.where} has no title")
         return "\n\n".join(parts)
 
-    def finish(self, report: Report, item: str) -> None:
+    def finish(self, report: ImportReport, item: str) -> None:
         report.unused((key for key, value in self.fields.items() if value), item)

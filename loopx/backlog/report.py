@@ -29,7 +29,7 @@ def parsed(parse: Callable[[str], float], value: str, where: str) -> float | Non
         raise invalid(f"{where}: {error.message}", error.hint) from None
 
 
-class Report:
+class ImportReport:
     """Losses, gathered by kind so that a large file still gives a short answer."""
 
     def __init__(self) -> None:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopx.backlog.graph import Node, link
-from loopx.backlog.items import Backlog, Detail, JsonMark, Status, TodoItem
-from loopx.backlog.record import Record, source_id
-from loopx.backlog.report import Report, invalid
+from loopx.backlog.items import Backlog, Detail, JsonMark, TodoItem
+from loopx.backlog.record import SourceRecord, source_id
+from loopx.backlog.report import ImportReport, invalid
+from loopx.control_plane.model.vocabulary import TodoStatus
 
 _PRIORITIES = {"critical": "P0", "high": "P1", "medium": "P2", "low": "P3"}
-_CLOSED: dict[str, Status] = {
+_CLOSED: dict[str, TodoStatus] = {
     "done": "done",
     "completed": "done",
     "cancelled": "cancelled",
@@ -24,15 +25,15 @@ _SECTIONS = {
 
 
 def read(document: dict[str, Any]) -> Backlog:
-    report = Report()
+    report = ImportReport()
     nodes: list[Node] = []
     for key, content in document.items():
         if isinstance(content, dict) and "tasks" in content:
-            tag, record = key, Record(content, f"tag {key}", (key,))
+            tag, record = key, SourceRecord(content, f"tag {key}", (key,))
             tasks = record.take_records("tasks", "task")
         elif key == "tasks" or _is_task_list(content):
             tag = "master" if key == "tasks" else key  # as Task Master's own migration does
-            record = Record({key: content}, f"tag {tag}")
+            record = SourceRecord({key: content}, f"tag {tag}")
             tasks = record.take_records(key, "task")
         else:
             report.add("Keys that hold no tasks, left out", key)
@@ -49,7 +50,7 @@ def _is_task_list(content: object) -> bool:
 
 
 def _tasks(
-    records: list[Record], tag: str, prefix: str, parent: TodoItem | None, report: Report
+    records: list[SourceRecord], tag: str, prefix: str, parent: TodoItem | None, report: ImportReport
 ) -> Iterator[Node]:
     if records and prefix.removeprefix(tag).count(".") > 32:
         raise invalid(f"{records[0].where} is nested more than 32 deep")
@@ -86,7 +87,7 @@ def _tasks(
         record.finish(report, todo_id)
 
 
-def _priority(record: Record, default: str, todo_id: str, report: Report) -> str:
+def _priority(record: SourceRecord, default: str, todo_id: str, report: ImportReport) -> str:
     word = record.take("priority", "").strip().lower()
     if word.upper() in ("P0", "P1", "P2", "P3", "P4"):
         return word.upper()

@@ -6,15 +6,15 @@ from textwrap import indent
 
 from loopx.backlog import doubts, numbering, words
 from loopx.backlog.numbering import Unit
-from loopx.backlog.outline import HEADING_BOX, Entry, Heading, Outline, with_ancestors
-from loopx.backlog.report import Report
+from loopx.backlog.outline import HEADING_BOX, Heading, ListEntry, Outline, with_ancestors
+from loopx.backlog.report import ImportReport
 from loopx.backlog.words import BACKGROUND, NOT_WORK
 
 _MAX_LISTS = 3  # more of them, under headings that do not say "tasks", may be a design
 _MAX_PROSE_LINES = 3  # in a file that is "only a list"
 
 
-def choose(outline: Outline, name: str, report: Report) -> list[Unit]:
+def choose(outline: Outline, name: str, report: ImportReport) -> list[Unit]:
     """The todos, in the order of the file. There are none if the document has no clear tasks."""
     numbering.mark_headings(outline, name)
     numbering.label_entries(outline.entries)
@@ -27,14 +27,14 @@ def choose(outline: Outline, name: str, report: Report) -> list[Unit]:
     # Where only the tests have checkboxes, the work stands somewhere else.
     if all("tests" in entry.heading.roles for entry in items):
         chosen = _unmarked(outline, tasks, report) or chosen
-    items = [unit for unit in chosen if isinstance(unit, Entry)]
+    items = [unit for unit in chosen if isinstance(unit, ListEntry)]
     _absorb_notes(outline.entries, set(items))
     numbering.place_entries(items)
     doubts.report_rest(outline, {unit for unit in chosen if isinstance(unit, Heading)}, set(items), report)
     return sorted(chosen, key=lambda unit: unit.line)
 
 
-def every_item(outline: Outline, report: Report) -> list[Entry]:
+def every_item(outline: Outline, report: ImportReport) -> list[ListEntry]:
     """For files that loopx wrote: every checkbox is a todo, whatever its heading."""
     written = [entry for entry in outline.entries if entry.text]
     items = [entry for entry in written if entry.tick is not None] or written
@@ -43,7 +43,7 @@ def every_item(outline: Outline, report: Report) -> list[Entry]:
     return items
 
 
-def _work(boxes: list[Entry]) -> list[Entry]:
+def _work(boxes: list[ListEntry]) -> list[ListEntry]:
     """The checkboxes that are not criteria. One that carries on the ids of the work is work too."""
     leads = {lead: words.roles(lead) for lead in {box.lead for box in boxes} if len(lead) < 60}
     aside = {box: (box.heading.roles | leads.get(box.lead, set())) & NOT_WORK for box in boxes}
@@ -56,7 +56,7 @@ def _work(boxes: list[Entry]) -> list[Entry]:
     ]
 
 
-def _has_id(entry: Entry) -> bool:
+def _has_id(entry: ListEntry) -> bool:
     return any(one.label and one.label.is_id for one in entry.lineage())
 
 
@@ -64,7 +64,7 @@ def _series(headings: Iterable[Heading]) -> Counter[str]:
     return Counter(heading.place.series for heading in headings if heading.place)
 
 
-def _tasks(outline: Outline, work: list[Entry], report: Report) -> list[Heading]:
+def _tasks(outline: Outline, work: list[ListEntry], report: ImportReport) -> list[Heading]:
     """The headings that are one todo each: tasks, steps, and phases that have no smaller unit."""
     with_work = with_ancestors(entry.heading for entry in work)
     with_ids = with_ancestors(entry.heading for entry in work if _has_id(entry))
@@ -110,7 +110,7 @@ def _outermost(heading: Heading, kinds: dict[Heading | None, words.Kind]) -> lis
     return inner if heading not in kinds or any(kinds[one] in smaller for one in inner) else [heading]
 
 
-def _items(work: list[Entry], tasks: list[Heading]) -> list[Entry]:
+def _items(work: list[ListEntry], tasks: list[Heading]) -> list[ListEntry]:
     """The checkboxes outside tasks. Beside tasks, or items with ids, a loose checklist is context."""
     inside, series = set(tasks), _series(tasks)
     free = [entry for entry in work if inside.isdisjoint(entry.heading.lineage())]
@@ -126,7 +126,7 @@ def _items(work: list[Entry], tasks: list[Heading]) -> list[Entry]:
     return [one for one in free if one.heading in kept or not phases.isdisjoint(one.heading.lineage())]
 
 
-def _unmarked(outline: Outline, tasks: list[Heading], report: Report) -> list[Unit]:
+def _unmarked(outline: Outline, tasks: list[Heading], report: ImportReport) -> list[Unit]:
     """Without checkboxes: the work that a heading announces, or else what fills most of the file."""
     main = max(map(_numbered, outline.headings), key=_length)
     if tasks:
@@ -152,7 +152,7 @@ def _unmarked(outline: Outline, tasks: list[Heading], report: Report) -> list[Un
     return found
 
 
-def _few_lists(outline: Outline) -> list[Entry]:
+def _few_lists(outline: Outline) -> list[ListEntry]:
     """The one numbered list, or all items of a file that is little but lists."""
     blocks = [block for heading in outline.headings for block in heading.blocks if block.type != "html_block"]
     items = [entry for entry in outline.entries if entry.text and not entry.heading.roles & BACKGROUND]
@@ -204,7 +204,7 @@ def _announced(heading: Heading) -> list[Unit]:
     return found
 
 
-def _absorb_notes(entries: Sequence[Entry], items: set[Entry]) -> None:
+def _absorb_notes(entries: Sequence[ListEntry], items: set[ListEntry]) -> None:
     """What is nested in a todo, and is not one, becomes part of it."""
     for entry in entries:
         margin = ""

@@ -72,7 +72,7 @@ def _new_actions(call: Call) -> Iterator[Result]:
 def _show_turns(news: Iterator[Result]) -> None:
     console, table = terminal.console(), None
     for result in news:
-        table = table or log_screen.Table(result, console.width, will_grow=True)
+        table = table or log_screen.TurnTable(result, console.width, will_grow=True)
         terminal.print_lines(console, table.rows(result["turns"]))
 
 

@@ -10,7 +10,7 @@ from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
 from loopx.runtime import delivery, run_settings
 from loopx.runtime.chat import incoming, outgoing
-from loopx.runtime.chat.mailbox import Order
+from loopx.runtime.chat.mailbox import ChatOrder
 from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities
 from loopx.runtime.signature import command
@@ -55,7 +55,7 @@ def sync(ctx: Context, *, available_capability: Capabilities = ()) -> "ChatSynce
     }
 
 
-def carry_out(ctx: Context, chat: ChatSettings, order: Order) -> str:
+def carry_out(ctx: Context, chat: ChatSettings, order: ChatOrder) -> str:
     """Act on an order, and return the response. Given the same order again, it changes nothing more."""
     name, sign = outgoing.inbox_id(chat, order["message_id"]), chat.traits.command_sign
     try:
@@ -79,7 +79,7 @@ def _steer(ctx: Context, name: str, text: str) -> str:
     return "Noted. The next turn takes this first."
 
 
-def _answer(ctx: Context, name: str, sign: str, order: Order) -> str:
+def _answer(ctx: Context, name: str, sign: str, order: ChatOrder) -> str:
     gate_id, verb, text = order["topic"]["gate_id"], order["verb"], order["text"]
     with ctx.read() as tx:
         waiting = foreseen_gates(tx.state, tx.now, most_alike=None).gates.get(gate_id)

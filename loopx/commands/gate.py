@@ -15,7 +15,7 @@ from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities, Limit, Offset
 from loopx.runtime.plans.owed_ticks import tick_plan
 from loopx.runtime.signature import command
-from loopx.runtime.views import archived, brief
+from loopx.runtime.views import archived, excerpt
 
 if TYPE_CHECKING:
     from loopx.runtime.results.waiting import GateAnswered, GateAsked, Gates
@@ -41,7 +41,9 @@ def ask(
         draft = Gate("", question, sorted(set(blocks)), sorted(set(blocks_agent)), global_)
         gate, added = gates.ask(tx.state, draft, tx.now)
         if added:
-            tx.commit("gate.asked", blocks[0] if blocks else None, gate_id=gate.gate_id, text=brief(question))
+            tx.commit(
+                "gate.asked", blocks[0] if blocks else None, gate_id=gate.gate_id, text=excerpt(question)
+            )
         return {**tx.result(), "gate_id": gate.gate_id, "added": added}
 
 
@@ -84,7 +86,7 @@ def answer(
                     turns.finish_for(tx.state, turn, tx.now)
             gates.answer(tx.state, gate, decision, text, tx.now)
             subject = gate.blocks[0] if gate.blocks else None
-            tx.commit("gate.answered", subject, gate_id=gate_id, outcome=decision, text=brief(text) or None)
+            tx.commit("gate.answered", subject, gate_id=gate_id, outcome=decision, text=excerpt(text) or None)
         result: GateAnswered = {
             **tx.result(),
             "gate_id": gate_id,

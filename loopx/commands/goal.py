@@ -114,7 +114,7 @@ def list_(ctx: Context, *, limit: Limit = 100, offset: Offset = 0) -> "Goals":
     names = ctx.store.goal_ids()
     found = [ctx.for_goal(name).peek() for name in names[offset : offset + limit]]
     rows: list[GoalRow] = [
-        {"goal_id": goal.goal_id, "status": goal.status, "objective": views.brief(goal.objective)}
+        {"goal_id": goal.goal_id, "status": goal.status, "objective": views.excerpt(goal.objective)}
         for goal in found
     ]
     return {"ok": True, "goals": rows, "total": len(names)}

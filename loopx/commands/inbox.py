@@ -11,7 +11,7 @@ from loopx.runtime import views
 from loopx.runtime.context import Context
 from loopx.runtime.options import Limit, Offset
 from loopx.runtime.signature import command
-from loopx.runtime.views import archived, brief
+from loopx.runtime.views import archived, excerpt
 
 if TYPE_CHECKING:
     from loopx.runtime.results.waiting import Messages, MessageSent
@@ -39,7 +39,7 @@ def send(
         state.messages[name] = Message(state.add("serial"), name, text, tx.now)
         state.add("messages")
         state.touch(tx.now)
-        tx.commit("inbox.sent", MESSAGE + name, text=brief(text))
+        tx.commit("inbox.sent", MESSAGE + name, text=excerpt(text))
         return {**tx.result(), "message_id": name, "added": True}
 
 

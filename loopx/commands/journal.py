@@ -16,7 +16,7 @@ from loopx.store import codec
 from loopx.store.codec import Commit
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.journal import Event, EvidencePage, History, Log, TurnShown
+    from loopx.runtime.results.journal import EvidencePage, History, HistoryEvent, Log, TurnShown
 
 REPLAY_INPUTS = ("decision", "choice")
 
@@ -112,8 +112,8 @@ def evidence(
     return {"ok": True, "evidence": entries, "next_before": next_before}
 
 
-def _entry(commit: Commit) -> "Event":
-    entry: Event = {
+def _entry(commit: Commit) -> "HistoryEvent":
+    entry: HistoryEvent = {
         "revision": commit["rev"],
         "at": values.iso(commit["at"]),
         "actor": commit["actor"],
@@ -127,7 +127,7 @@ def _entry(commit: Commit) -> "Event":
     return entry
 
 
-def _event(tx: Transaction, commit: Commit) -> "Event":
+def _event(tx: Transaction, commit: Commit) -> "HistoryEvent":
     entry, detail = _entry(commit), commit.get("detail", {})
     if "decision" in detail:
         entry["reason_code"] = detail["decision"]["verdict"]["reason_code"]
@@ -140,7 +140,7 @@ def _event(tx: Transaction, commit: Commit) -> "Event":
     return entry
 
 
-def _evidence(tx: Transaction, commit: Commit) -> "Event | None":
+def _evidence(tx: Transaction, commit: Commit) -> "HistoryEvent | None":
     entry = _entry(commit)
     if not ("evidence" in entry or "check" in entry or entry["event"] == "turn.abandoned"):
         return None
@@ -163,12 +163,12 @@ def _moment(text: str | None, flag: str, now: float) -> float | None:
 
 def _page(
     ctx: Context,
-    describe: "Callable[[Transaction, Commit], Event | None]",
+    describe: "Callable[[Transaction, Commit], HistoryEvent | None]",
     filters: Filters,
     limit: int,
-) -> "tuple[list[Event], int | None]":
+) -> "tuple[list[HistoryEvent], int | None]":
     """The entries, and where the next page starts."""
-    entries: list[Event] = []
+    entries: list[HistoryEvent] = []
     todo_id, kind, before = filters.get("todo_id"), filters.get("kind"), filters.get("before")
     with ctx.read() as tx:
         start = _moment(filters.get("since"), "--since", tx.now) or 0

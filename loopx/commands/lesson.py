@@ -23,7 +23,7 @@ def add(
     with ctx.write() as tx:
         lesson, added = lessons.add(tx.state, text, "agent" if tx.actor.is_agent else "owner", tx.now)
         if added:
-            tx.commit("lesson.added", text=views.brief(text))
+            tx.commit("lesson.added", text=views.excerpt(text))
         return {**tx.result(), "lesson_id": lesson.lesson_id, "added": added}
 
 
@@ -48,5 +48,5 @@ def remove(ctx: Context, lesson_id: Annotated[str, "The lesson's id.", values.id
         lesson, removed = tx.state.lessons.require(lesson_id), lesson_id in tx.state.lessons
         if removed:
             lessons.remove(tx.state, lesson)
-            tx.commit("lesson.removed", text=views.brief(lesson.text))
+            tx.commit("lesson.removed", text=views.excerpt(lesson.text))
         return {**tx.result(), "lesson_id": lesson_id, "removed": removed}

@@ -10,7 +10,7 @@ from loopx.runtime.signature import command
 from loopx.runtime.transaction import Once
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.memory import Forgotten, Memory, MemoryItem, Recorded
+    from loopx.runtime.results.memory import Forgotten, Memory, MemoryItem, ScoreRecorded
 
 Where = Annotated[str, "Packets show `goal` and the selected todo's id.", values.label]
 
@@ -24,7 +24,7 @@ def record(
     outcome: Annotated[float, "Above 0 if it helped, below 0 for a dead end.", values.between(-1e6, 1e6)],
     why: Annotated[str, "What showed it.", values.Text(1024, may_be_blank=True)] = "",
     idempotency_key: Key = None,
-) -> "Recorded":
+) -> "ScoreRecorded":
     """Record an outcome. Scores stay within 5 of zero, and fade by a fifth as each todo is done.
 
     Example: loopx memory record goal "clear the cache" --outcome -1 --why "made no difference"

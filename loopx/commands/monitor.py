@@ -14,7 +14,7 @@ from loopx.runtime.options import Key, Limit, Offset, ReportedTurn
 from loopx.runtime.settling import carry_out, steps_through
 from loopx.runtime.signature import OWNERS_OWN, command
 from loopx.runtime.transaction import Once, Transaction
-from loopx.runtime.views import brief
+from loopx.runtime.views import excerpt
 
 if TYPE_CHECKING:
     from loopx.runtime.results.waiting import (
@@ -69,12 +69,12 @@ def add(
             if all(getattr(other, field) == getattr(draft, field) for field in _DEFINITION):
                 if other.added_by != "owner" and not tx.actor.is_agent:
                     state.monitors[other.monitor_id] = other._replace(added_by="owner")
-                    tx.commit("monitor.added", MONITOR + other.monitor_id, text=brief(text))
+                    tx.commit("monitor.added", MONITOR + other.monitor_id, text=excerpt(text))
                 return {**tx.result(), "monitor_id": other.monitor_id, "added": False}
         name = state.new_id("monitor")
         state.monitors[name] = draft._replace(monitor_id=name)
         state.touch(tx.now, plan=True)
-        tx.commit("monitor.added", MONITOR + name, text=brief(text))
+        tx.commit("monitor.added", MONITOR + name, text=excerpt(text))
         return {**tx.result(), "monitor_id": name, "added": True}
 
 

@@ -21,13 +21,13 @@ from loopx.runtime.reporting import needs
 from loopx.runtime.reporting.titles import Titles
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Transaction
-from loopx.runtime.views import brief
+from loopx.runtime.views import excerpt
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.base import Text
+    from loopx.runtime.results.base import PlainText
     from loopx.runtime.results.notices import Notified
-    from loopx.runtime.results.report import PageWritten, Report
-    from loopx.runtime.results.status import GoalStatusView, Holder, LatestTurn, Status, SubjectSignal
+    from loopx.runtime.results.report import GoalReport, PageWritten
+    from loopx.runtime.results.status import GoalStatusView, Holder, LatestTurn, StatusShown, SubjectSignal
 
 SHOWN = 5
 
@@ -57,7 +57,7 @@ def status(
     *,
     available_capability: Capabilities = (),
     watch: Annotated[bool, "Keep the screen live until Ctrl-C. Text only."] = False,
-) -> "Status":
+) -> "StatusShown":
     """Show what needs you, what happened and what it cost, for one goal or all.
 
     Example: loopx status
@@ -79,7 +79,7 @@ def report(
         str | None, "Write it to this file as one page, with diffs and transcripts.", values.system_text
     ] = None,
     available_capability: Capabilities = (),
-) -> "Report | Text | PageWritten":
+) -> "GoalReport | PlainText | PageWritten":
     """Say what needs you, what landed with which proof, why the work stopped and what it cost.
 
     Example: loopx report --html report.html
@@ -117,13 +117,13 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "GoalStatusView":
     needed, titles = needs.of_owner(tx, capabilities, SHOWN), Titles(state)
     return {
         "goal_id": goal.goal_id,
-        "objective": brief(titles.mask(goal.objective)),
+        "objective": excerpt(titles.mask(goal.objective)),
         "status": goal.status,
         "branch": goal.branch or None,
         "now": iso(now),
         "state": verdict.row.state,
         "should_run": verdict.should_run,
-        "reason": brief(titles.mask(verdict.reason)),
+        "reason": excerpt(titles.mask(verdict.reason)),
         "next": titles.of_text(next_todo, verdict.subject or "")
         if next_todo and verdict.row.effective_action != "replan"
         else None,
@@ -156,7 +156,7 @@ def _holders(state: State, titles: Titles) -> "list[Holder]":
             "subject": lease.subject,
             "title": titles.of(lease.subject),
             "turn": numbers.get(lease.turn_instance_id or "") or None,
-            "text": brief(titles.mask(text_of(state, lease.subject) or "")),
+            "text": excerpt(titles.mask(text_of(state, lease.subject) or "")),
             "expires_at": iso(lease.expires_at),
         }
         for lease in list(state.leases.values())[:SHOWN]
@@ -186,7 +186,7 @@ def _signals(state: State, titles: Titles, next_subject: str | None) -> "list[Su
             "subject": subject,
             "title": titles.of(subject),
             "kind": signal.kind,
-            "message": brief(signal.message),
+            "message": excerpt(signal.message),
         }
         for subject in list(watched)[:50]
         for signal in guard.signals(state, subject)

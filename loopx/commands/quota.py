@@ -23,7 +23,7 @@ from loopx.runtime.transaction import Transaction
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Packet
-    from loopx.runtime.results.quota import Cooldown, QuotaShown, RankedGoal, RankedGoals, Voided
+    from loopx.runtime.results.quota import CooldownSet, QuotaShown, RankedGoal, RankedGoals, Voided
 
 AT_REST = ("paused", "terminal_no_followup")
 
@@ -210,7 +210,7 @@ def void(ctx: Context, *, turn_instance_id: Annotated[str, "The turn.", values.f
 @command
 def cooldown(
     ctx: Context, *, until: Annotated[str | Literal["none"], "When turns may open again.", values.instant]
-) -> "Cooldown":
+) -> "CooldownSet":
     """Open no turn until a time. `none` ends a cooldown.
 
     Example: loopx quota cooldown --until 2031-01-31T09:00:00Z

@@ -18,7 +18,7 @@ from loopx.runtime.plans.owed_ticks import tick_plan
 from loopx.runtime.signature import OWNERS_OWN, command
 from loopx.runtime.todo_options import Clearable, TodoOptions, field_name, todo_fields
 from loopx.runtime.transaction import Transaction
-from loopx.runtime.views import archived, brief
+from loopx.runtime.views import archived, excerpt
 
 if TYPE_CHECKING:
     from loopx.runtime.results.todos import (
@@ -52,7 +52,7 @@ def add(
         draft = todos.draft(text, tx.now, priority, todo_id or "")._replace(**todo_fields(options))
         todo, added = todos.add(tx.state, draft, tx.now)
         if added:
-            tx.commit("todo.added", todo.todo_id, text=brief(text))
+            tx.commit("todo.added", todo.todo_id, text=excerpt(text))
         elif todo.status == "open" and todo.added_by != "owner" and not tx.actor.is_agent:
             tx.state.todos[todo.todo_id] = todo._replace(added_by="owner", verify_by_agent=False)
             tx.commit("todo.updated", todo.todo_id, changed=["added_by"])
@@ -160,7 +160,7 @@ def reopen(
         goals.require_unclosed(tx.state)
         if (todo := tx.state.todos.require(todo_id)).status != "open":
             todos.reopen(tx.state, todo, tx.now, reason or "")
-            tx.commit("todo.reopened", todo_id, text=reason and brief(reason))
+            tx.commit("todo.reopened", todo_id, text=reason and excerpt(reason))
         changed = tx.result()
     tick_plan(ctx)
     return {**changed, "todo_id": todo_id, "status": "open"}
@@ -233,7 +233,7 @@ def _row(state: State, order: Order, todo: Todo, depth: int | None) -> "TodoRow"
         "todo_id": todo.todo_id,
         "priority": todo.priority,
         "status": todo.status,
-        "text": brief(todo.text),
+        "text": excerpt(todo.text),
         "after": list(todo.after[:20]),
         "claimed_by": todo.claimed_by,
         "held_by": lease.agent_id if lease else None,

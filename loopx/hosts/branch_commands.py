@@ -17,7 +17,7 @@ from loopx.workspace.queue import TipMoved
 from loopx.workspace.repository import Refusal
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.base import Text
+    from loopx.runtime.results.base import PlainText
     from loopx.runtime.results.todos import Reverted
 
 
@@ -32,7 +32,7 @@ def _with_branch(goal: Goal) -> Goal:
 def diff(
     ctx: Context,
     todo_id: Annotated[str | None, "The todo. Default: all of them.", values.todo_reference] = None,
-) -> "Text":
+) -> "PlainText":
     """Show what has landed, or one todo's change. For an open todo that is its unfinished edits.
 
     Example: loopx diff

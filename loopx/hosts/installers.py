@@ -22,7 +22,7 @@ from loopx.system import disk
 from loopx.system import settings as system_settings
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.base import Text
+    from loopx.runtime.results.base import PlainText
     from loopx.runtime.results.hosts import Installed, Uninstalled
 
 LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
@@ -45,7 +45,7 @@ def install(
         run_settings.host_list,
     ] = None,
     agent_cmd: Annotated[str | None, "For cron and systemd: or this command.", values.system_text] = None,
-) -> "Installed | Text":
+) -> "Installed | PlainText":
     """Add hooks and a skill to this project's settings for a host, or print an entry for cron or systemd.
 
     Example: loopx install claude --dry-run
@@ -80,7 +80,7 @@ def uninstall(ctx: Context, host: Annotated[HookedName, "The host to take loopx 
 
 
 @command
-def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -> "Text":
+def heartbeat_prompt(ctx: Context, *, available_capability: Capabilities = ()) -> "PlainText":
     """Print the prompt for a Codex App automation. It never needs changing: the packet carries the rest.
 
     Example: loopx heartbeat-prompt --agent-id codex

@@ -15,7 +15,7 @@ from loopx.runtime import run_settings
 from loopx.runtime.chat import outgoing
 from loopx.runtime.context import Context
 from loopx.runtime.transaction import Transaction
-from loopx.runtime.views import brief
+from loopx.runtime.views import excerpt
 from loopx.system import disk, secrets
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ def _mark_sent(ctx: Context, channel: str, pieces: list[Piece]) -> None:
     with ctx.write() as tx:
         for piece in pieces:
             notices.mark_sent(tx.state, piece.notice, channel, len(piece.text))
-        tx.commit("owner.sent", text=brief(pieces[0].text))
+        tx.commit("owner.sent", text=excerpt(pieces[0].text))
 
 
 def _mark_told(ctx: Context, capabilities: Sequence[str], told: list[Notice]) -> None:
@@ -186,4 +186,4 @@ def _mark_told(ctx: Context, capabilities: Sequence[str], told: list[Notice]) ->
         with ctx.write() as tx:
             notices.mark_told(tx.state, standing(tx, capabilities), told, tx.now)
             tx.state.add("deliveries")
-            tx.commit("owner.notified", text=brief(told[0].text), count=len(told))
+            tx.commit("owner.notified", text=excerpt(told[0].text), count=len(told))

@@ -7,7 +7,7 @@ from loopx.backlog.items import Backlog
 from loopx.backlog.report import NoTasks
 from loopx.control_plane.model import values
 from loopx.control_plane.transitions import goals
-from loopx.runtime.plans.merging import Merge
+from loopx.runtime.plans.merging import PlanMerge
 from loopx.runtime.signature import options_in
 from loopx.runtime.todo_options import TodoOptions, field_name
 from loopx.runtime.transaction import Transaction
@@ -50,14 +50,14 @@ def read_document(path: str) -> Backlog:
 
 def import_backlog(tx: Transaction, backlog: Backlog, source: str) -> "Imported":
     goals.require_unclosed(tx.state)
-    merge = Merge(tx, backlog, source, "import")
+    merge = PlanMerge(tx, backlog, source, "import")
     merge.run(unproved=set())
     if tx.state.changes:
         tx.commit("todo.imported", text=source, count=len(merge.added))
     return result(tx, backlog, merge, merge.notes)
 
 
-def result(tx: Transaction, backlog: Backlog, merge: Merge | None, notes: list[str]) -> "Imported":
+def result(tx: Transaction, backlog: Backlog, merge: PlanMerge | None, notes: list[str]) -> "Imported":
     added = len(merge.added) if merge else 0
     return {
         **tx.result(),

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from loopx.runtime.results.todos import LeaseView, TodoView
     from loopx.runtime.results.waiting import GateView, MessageView, MonitorView
 
-BRIEF_BYTES = 160
+EXCERPT_BYTES = 160
 
 
-def brief(text: str) -> str:
-    return cut(text, BRIEF_BYTES)
+def excerpt(text: str) -> str:
+    return cut(text, EXCERPT_BYTES)
 
 
 def goal(one: Goal, root: str) -> "GoalView":

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from loopx.cli.views.lines import Part, cut_to, line, one_line, word, wrapped
 from loopx.runtime.reporting import words
-from loopx.runtime.results.journal import Action, TurnRow
+from loopx.runtime.results.journal import TurnAction, TurnRow
 
 HEADINGS = ("#", "time", "worker", "host", "work", "outcome", "took", "cost", "commit")
 FLUSH_RIGHT = ("#", "took", "cost")
@@ -34,7 +34,7 @@ def _cells(turn: TurnRow) -> dict[str, str]:
     return dict(zip(HEADINGS, values, strict=True))
 
 
-class Table:
+class TurnTable:
     """It remembers its widths and the day, so that rows can be added."""
 
     def __init__(self, log: Mapping[str, Any], width: int, *, will_grow: bool = False) -> None:
@@ -83,7 +83,7 @@ def screen(result: Mapping[str, Any], width: int) -> Iterator[Text]:
         yield from actions(result["actions"], width)
         yield from ending(result, width)
     elif turns := result["turns"]:
-        yield from Table(result, width).rows(turns)
+        yield from TurnTable(result, width).rows(turns)
         older = f" For older ones, add --before {result['next_before']}." if result["next_before"] else ""
         yield line((f"`loopx log {turns[0]['number']}` shows what was done in that turn.{older}", "dim"))
     else:
@@ -101,7 +101,7 @@ def beginning(shown: Mapping[str, Any], width: int) -> Iterator[Text]:
     yield line()
 
 
-def actions(done: Sequence[Action], width: int) -> Iterator[Text]:
+def actions(done: Sequence[TurnAction], width: int) -> Iterator[Text]:
     styles = {"ran": "cyan", "check": "cyan", "printed": "dim"}
     for action in done:
         tone = "green" if action["kind"] == "check" else "dim"

@@ -8,8 +8,7 @@ from rich.text import Text
 from loopx.cli.views.lines import Part, cut_to, line, needs, one_line, word
 from loopx.control_plane.model.values import DAY, HOUR, MINUTE, instant
 from loopx.runtime.reporting import words
-from loopx.runtime.results.status import GoalStatusView as Goal
-from loopx.runtime.results.status import Holder
+from loopx.runtime.results.status import GoalStatusView, Holder
 
 Row = tuple[str, list[Part]]
 BUDGETS: tuple[tuple[str, Literal["turns", "cost_usd", "tokens"], str], ...] = (
@@ -25,7 +24,7 @@ SPARKS = {"d": ("█", "green"), "p": ("▆", "green"), "b": ("▄", "yellow"), 
 
 
 def screen(result: Mapping[str, Any], width: int) -> Iterator[Text]:
-    goals: list[Goal] = result["goals"]
+    goals: list[GoalStatusView] = result["goals"]
     yield from _needs(goals, width)
     if len(goals) == 1:
         yield from _one_goal(goals[0], width)
@@ -48,7 +47,7 @@ def screen(result: Mapping[str, Any], width: int) -> Iterator[Text]:
         yield line("No goals yet. Start one: loopx run --plan PLAN.md --host claude")
 
 
-def _needs(goals: list[Goal], width: int) -> Iterator[Text]:
+def _needs(goals: list[GoalStatusView], width: int) -> Iterator[Text]:
     first = [need.copy() for goal in goals for need in goal["needs_owner"]]
     names = [goal["goal_id"] for goal in goals for _ in goal["needs_owner"]]
     if len(goals) > 1:
@@ -57,7 +56,7 @@ def _needs(goals: list[Goal], width: int) -> Iterator[Text]:
     return needs(first[:MOST_NEEDS], sum(goal["needs_owner_total"] for goal in goals), width, most_rows=2)
 
 
-def _work_rows(goal: Goal, now: float) -> Iterator[Row]:
+def _work_rows(goal: GoalStatusView, now: float) -> Iterator[Row]:
     done, total = _progress(goal)
     others = {
         "watched": goal["monitors"],
@@ -82,15 +81,15 @@ def _work_rows(goal: Goal, now: float) -> Iterator[Row]:
             yield "Until", [f"{goal['until'][:16].replace('T', ' ')} UTC, {_relative(goal['until'], now)}"]
 
 
-def _is_lapsed(holder: Holder, goal: Goal) -> bool:
+def _is_lapsed(holder: Holder, goal: GoalStatusView) -> bool:
     return instant(holder["expires_at"]) <= instant(goal["now"])
 
 
-def _cost(goal: Goal) -> str:
+def _cost(goal: GoalStatusView) -> str:
     return words.cost(goal["used"]["cost_usd"], goal["cost"])
 
 
-def _budget_rows(goal: Goal, now: float) -> Iterator[Row]:
+def _budget_rows(goal: GoalStatusView, now: float) -> Iterator[Row]:
     for label, key, form in BUDGETS:
         used, limit = goal["used"][key], goal["limits"][key]
         amount = _cost(goal) if key == "cost_usd" else form.format(used)
@@ -108,7 +107,7 @@ def _budget_rows(goal: Goal, now: float) -> Iterator[Row]:
         yield "Deadline", [f"{quota['deadline']}, {_relative(quota['deadline'], now)}"]
 
 
-def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
+def _recent_rows(goal: GoalStatusView, now: float) -> Iterator[Row]:
     if goal["latest_turns"]:
         yield "Recent", [*_sparkline(goal["recent_outcomes"]), ("  (tall: done, flat: a stall)", "dim")]
     outcomes = [words.judged(turn["outcome"], stalled=turn["stalled"]) for turn in goal["latest_turns"]]
@@ -137,7 +136,7 @@ def _recent_rows(goal: Goal, now: float) -> Iterator[Row]:
         yield "Loop", [(f"{cut_to(signal['title'], 20)}: ", "red"), signal["message"]]
 
 
-def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
+def _one_goal(goal: GoalStatusView, width: int) -> Iterator[Text]:
     yield one_line(width, (goal["goal_id"], "bold"), "  ", _headline(goal), "  ", goal["objective"])
     for section in (_work_rows, _budget_rows, _recent_rows):
         rows = list(section(goal, instant(goal["now"])))
@@ -146,11 +145,11 @@ def _one_goal(goal: Goal, width: int) -> Iterator[Text]:
         yield from (one_line(width, (f"{label:<9}", "dim"), *parts) for label, parts in rows)
 
 
-def _progress(goal: Goal) -> tuple[int, int]:
+def _progress(goal: GoalStatusView) -> tuple[int, int]:
     return goal["todos"]["done"], goal["todos"]["done"] + goal["todos"]["open"]
 
 
-def _headline(goal: Goal) -> tuple[str, str]:
+def _headline(goal: GoalStatusView) -> tuple[str, str]:
     if goal["status"] == "closed":
         return "closed", "green"
     if goal["state"] in ("paused", "throttled"):

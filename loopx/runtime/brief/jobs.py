@@ -21,7 +21,7 @@ SELF_CONTAINED = (
 BLOCKED = "blocked with --question TEXT"
 
 
-class Job(NamedTuple):
+class TurnJob(NamedTuple):
     teach: Callable[[Scene], Iterator[Part]]
     outcomes: str  # follows the report command
 
@@ -198,38 +198,40 @@ def _other(scene: Scene) -> Iterator[Part]:
     yield scene.packet["recommended_action"]
 
 
-OTHER = Job(_other, f"OUTCOME is done, progress, no-progress, or {BLOCKED}.")
-JOBS: dict[ReasonCode, Job] = {
-    "todo_runnable": Job(
+OTHER = TurnJob(_other, f"OUTCOME is done, progress, no-progress, or {BLOCKED}.")
+JOBS: dict[ReasonCode, TurnJob] = {
+    "todo_runnable": TurnJob(
         _work,
         f"OUTCOME is done, progress (a part is done), no-progress, or {BLOCKED} (you need the owner). "
         "EVIDENCE says what you did and saw. "
         "Add --lesson TEXT for a lasting fact, --next-todo TEXT for new work.",
     ),
-    "capability_missing": Job(
+    "capability_missing": TurnJob(
         _repair,
         f"OUTCOME is done if it works now, else no-progress, or {BLOCKED} if only the owner can provide it. "
         "EVIDENCE is your trial. Add --lesson TEXT to tell later turns how to use it.",
     ),
-    "inbox_message": Job(_message, "OUTCOME is done, and EVIDENCE is your reply, which the owner will read."),
-    "monitor_due": Job(
+    "inbox_message": TurnJob(
+        _message, "OUTCOME is done, and EVIDENCE is your reply, which the owner will read."
+    ),
+    "monitor_due": TurnJob(
         _monitor,
         "RESULT is the state that you saw, in a few words and without the time. If nothing has changed, "
         "repeat the last result exactly: any other words count as a change, and make a todo.",
     ),
-    "plan_empty": Job(
+    "plan_empty": TurnJob(
         _plan,
         "OUTCOME is done once the todos are added, and EVIDENCE sums the plan up. If the goal is met "
         f"already, add none, and report done with --no-follow-up. If it is unclear, report {BLOCKED}. "
         "Add --lesson TEXT for what all todos need.",
     ),
-    "review_due": Job(
+    "review_due": TurnJob(
         review.teach,
         "OUTCOME is done, and EVIDENCE says what you looked at. Add --next-todo TEXT for each finding: "
         "a fresh agent gets only that text, so name the file, the fault and the fix. "
         "With no finding the goal closes.",
     ),
-    "plan_stuck": Job(
+    "plan_stuck": TurnJob(
         _replan,
         f"OUTCOME is done once you have changed the plan, or {BLOCKED} for the owner. EVIDENCE says why. "
         "Add --lesson TEXT for a dead end that no later turn should try.",

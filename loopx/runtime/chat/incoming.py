@@ -6,16 +6,16 @@ from typing import NamedTuple
 from loopx.channels.chat import ChatError, Heard
 from loopx.channels.chat_settings import ChatSettings
 from loopx.runtime.chat import link
-from loopx.runtime.chat.mailbox import Order
+from loopx.runtime.chat.mailbox import ChatOrder
 from loopx.runtime.context import Context
 
 # Carries an order out and returns the response. A crash can make it get the same order again.
-Act = Callable[[Context, ChatSettings, Order], str]
+Act = Callable[[Context, ChatSettings, ChatOrder], str]
 
 
 class Received(NamedTuple):
     has_polled: bool
-    orders: list[Order]
+    orders: list[ChatOrder]
     ignored: list[Heard]
     failure: ChatError | None
 

@@ -29,7 +29,7 @@ class Topic(TypedDict):
     anchor: str  # the message to reply to
 
 
-class Order(TypedDict):
+class ChatOrder(TypedDict):
     """A message from an allowed sender, waiting for its goal."""
 
     message_id: str
@@ -55,7 +55,7 @@ class Mailbox:
     has_begun: bool = False  # the history from before the first sync has been passed over
     is_unsure: bool = False  # whether the latest post arrived
     listeners: dict[str, Listener] = field(default_factory=dict)
-    orders: list[Order] = field(default_factory=list)
+    orders: list[ChatOrder] = field(default_factory=list)
     responses: list[Post] = field(default_factory=list)
     # Of these, only the latest are kept.
     seen: dict[str, bool] = field(default_factory=dict)  # by message id

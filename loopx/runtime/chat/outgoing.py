@@ -15,7 +15,7 @@ from loopx.runtime.chat import link
 from loopx.runtime.chat.link import Link
 from loopx.runtime.chat.mailbox import Post, Topic
 from loopx.runtime.context import Context
-from loopx.runtime.views import brief
+from loopx.runtime.views import excerpt
 from loopx.system import secrets
 
 CHANNEL = "chat"
@@ -68,7 +68,7 @@ def send_notices(
                 chat.post({"key": key, "topic": topic, "text": part})
             with ctx.write() as tx:
                 notices.mark_sent(tx.state, notice, CHANNEL, len(part))
-                tx.commit("owner.sent", text=brief(part))
+                tx.commit("owner.sent", text=excerpt(part))
             sent += len(part)
 
 

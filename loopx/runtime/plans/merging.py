@@ -15,7 +15,7 @@ NO_EDIT = PlanEdit("", {})
 Mode = Literal["import", "apply", "review"]
 
 
-class Merge:
+class PlanMerge:
     def __init__(self, tx: Transaction, plan: Backlog, source: str, mode: Mode) -> None:
         self.tx, self.state, self.source, self.mode = tx, tx.state, source, mode
         found = recognising.recognise(tx, recording.masked(plan, is_agents=tx.actor.is_agent), source)

@@ -11,4 +11,4 @@ def tick_plan(ctx: Context) -> None:
     if is_owed:
         from loopx.runtime.plans import ticking
 
-        ticking.pay_now(ctx)
+        ticking.write_ticks_now(ctx)

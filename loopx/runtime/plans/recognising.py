@@ -26,7 +26,7 @@ def recognise(tx: Transaction, plan: Backlog, source: str) -> Recognised:
     if not before and (adopted := _adopt(tx, plan)):
         return adopted
     seen = [
-        identity.Seen(name, item.position, item.title, item.label, item.where, item.digest)
+        identity.SeenItem(name, item.position, item.title, item.label, item.where, item.digest)
         for name, item in before.items()
     ]
     done = {name for name in before if state.todos.require(name).status == "done"}

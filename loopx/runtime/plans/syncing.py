@@ -17,7 +17,7 @@ from loopx.store import discovery
 
 if TYPE_CHECKING:
     from loopx.backlog.items import Backlog
-    from loopx.runtime.plans.merging import Merge
+    from loopx.runtime.plans.merging import PlanMerge
 
 ALERT = "plan"
 UNSETTLED, SHRUNK = "plan_changing", "plan_shrunk"
@@ -42,7 +42,7 @@ class Look(NamedTuple):
 class Synced(NamedTuple):
     digest: str  # of the file as this look left it
     notes: list[str]
-    merge: "Merge | None" = None  # None if the file had not changed
+    merge: "PlanMerge | None" = None  # None if the file had not changed
 
 
 def read(path: str) -> Reading:
@@ -83,15 +83,15 @@ def sync(ctx: Context, path: str, look: Look) -> Synced:
                 state.plan_file = seen._replace(reports=reports)
             goals.withdraw_alert(state, ALERT)
             if state.owed_ticks:
-                notes = [*notes, *ticking.pay(state, path)]
+                notes = [*notes, *ticking.write_ticks(state, path)]
             digest = (state.plan_file or seen).digest
             tx.commit("plan.seen")
     return Synced(digest, notes, merge)
 
 
-def _merge(ctx: Context, path: str, reading: Reading, look: Look) -> "Merge":
+def _merge(ctx: Context, path: str, reading: Reading, look: Look) -> "PlanMerge":
     from loopx.runtime.plans import recording
-    from loopx.runtime.plans.merging import Merge
+    from loopx.runtime.plans.merging import PlanMerge
 
     with ctx.write() as tx:
         state, caller = tx.state, tx.actor
@@ -105,7 +105,7 @@ def _merge(ctx: Context, path: str, reading: Reading, look: Look) -> "Merge":
         elif is_agents:
             tx.actor = caller._replace(has_shell=False)  # a check in the file would pass for the owner's
         _link(tx, path, reading.digest)
-        merge = Merge(tx, reading.plan, state.goal.plan, "review" if is_agents else "apply")
+        merge = PlanMerge(tx, reading.plan, state.goal.plan, "review" if is_agents else "apply")
         if not is_approved and look.believed != reading.digest:
             _refuse_great_loss(state, merge)
         merge.run(unproved)
@@ -143,14 +143,14 @@ def _link(tx: Transaction, path: str, digest: str) -> None:
     state.plan_file = seen._replace(digest=digest)
 
 
-def _refuse_great_loss(state: State, merge: "Merge") -> None:
+def _refuse_great_loss(state: State, merge: "PlanMerge") -> None:
     lost, had = merge.lost()
     if 2 * len(lost) > had and any(name in state.todos for name in lost):
         message = f"{state.goal.plan} has lost {len(lost):,} of its {had:,} items at once"
         raise LoopxError(SHRUNK, message, "If that is meant, the owner runs `loopx plan sync`.")
 
 
-def _owe_missing_ticks(state: State, as_read: "Backlog", merge: "Merge") -> None:
+def _owe_missing_ticks(state: State, as_read: "Backlog", merge: "PlanMerge") -> None:
     unticked = [
         item.todo_id
         for item, in_file in zip(merge.plan.todos, as_read.todos, strict=True)

@@ -35,7 +35,7 @@ def _unpack(packed: Any, lines: list[bytes]) -> LineMark | JsonMark:
     return LineMark(number, line[:before].decode(), line[len(line) - after :].decode(), done, cleared)
 
 
-def pay(state: State, path: str) -> list[str]:
+def write_ticks(state: State, path: str) -> list[str]:
     """Write the ticks that are owed, if the file is as last seen. The caller holds the lock, and commits.
 
     Returns a sentence if that could not be done.
@@ -74,8 +74,8 @@ def _note_cleared(state: State) -> None:
             state.plan_items[key] = item._replace(says=says)
 
 
-def pay_now(ctx: Context) -> None:
+def write_ticks_now(ctx: Context) -> None:
     """After a command that closed or reopened a todo. What fails here is left to the next sync."""
     with suppress(LoopxError), ctx.write() as tx:
-        if not pay(tx.state, files.linked_path(ctx, tx.state)):
+        if not write_ticks(tx.state, files.linked_path(ctx, tx.state)):
             tx.commit("plan.ticked")

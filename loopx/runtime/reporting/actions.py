@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from loopx.agents import events, transcript
 from loopx.control_plane.model.values import iso
 from loopx.runtime.reporting import words
-from loopx.runtime.reporting.turn_log import Happening, Story, TurnLog
+from loopx.runtime.reporting.turn_log import Story, TurnEvent, TurnLog
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.journal import Action, ActionKind, TurnShown
+    from loopx.runtime.results.journal import ActionKind, TurnAction, TurnShown
 
 FAILURE_LINES, FAILURE_CHARACTERS = 8, 600
 ACTION_OVERHEAD = 300  # characters that showing an action takes, beside its own text
@@ -18,29 +18,29 @@ NOT_DRIVEN = "No transcript: `loopx run` did not start this agent. This is what 
 NOT_HERE = "No transcript here: it was pruned, or is on another machine, or no agent was started."
 
 
-class Deed(NamedTuple):
+class TimedAction(NamedTuple):
     at: float
     kind: "ActionKind"
     text: str
     output: str = ""
     failed: bool = False
-    is_told_otherwise: bool = False  # loopx's own JSON, of which a refusal is an action by itself
+    is_loopx_result: bool = False  # a refusal in it is shown as an action of its own, so not here
 
 
 def shown(log: TurnLog, story: Story, *, full: bool, most_characters: float = float("inf")) -> "TurnShown":
     """Without `full`, only a failure has output, and only its end."""
     turn, mask, path = story.turn, log.titles.mask, log.transcript(story.turn)
-    recorded = (deed for one in story.happenings if (deed := _from_journal(one, has_transcript=bool(path))))
+    recorded = (action for one in story.events if (action := _from_journal(one, has_transcript=bool(path))))
     heard = _from_transcript(path, turn.number, most_characters) if path else ()
-    actions: list[Action] = [
+    actions: list[TurnAction] = [
         {
-            "at": iso(deed.at),
-            "kind": deed.kind,
-            "text": mask(deed.text).strip(),
-            "output": _output(mask(deed.output).rstrip(), deed, full=full),
-            "failed": deed.failed,
+            "at": iso(action.at),
+            "kind": action.kind,
+            "text": mask(action.text).strip(),
+            "output": _output(mask(action.output).rstrip(), action, full=full),
+            "failed": action.failed,
         }
-        for deed in merge(heard, recorded, key=lambda deed: deed.at)
+        for action in merge(heard, recorded, key=lambda action: action.at)
     ]
     note = NOT_HERE if turn.host else NOT_DRIVEN
     return {
@@ -56,10 +56,10 @@ def shown(log: TurnLog, story: Story, *, full: bool, most_characters: float = fl
     }
 
 
-def _output(output: str, deed: Deed, *, full: bool) -> str:
+def _output(output: str, action: TimedAction, *, full: bool) -> str:
     if full:
         return output
-    if not deed.failed or deed.is_told_otherwise:
+    if not action.failed or action.is_loopx_result:
         return ""
     end = "\n".join(output.split("\n")[-FAILURE_LINES:])[-FAILURE_CHARACTERS:]
     return end if end == output else f"…{end}"
@@ -71,45 +71,45 @@ def _created(log: TurnLog, name: str) -> str:
     return f"A todo: {log.titles.of(name)}"
 
 
-def _from_transcript(path: str, number: int, room: float) -> Iterator[Deed]:
+def _from_transcript(path: str, number: int, room: float) -> Iterator[TimedAction]:
     for at, event in transcript.read(path):
-        if (deed := _from_event(at, event)) is None:
+        if (action := _from_event(at, event)) is None:
             continue
         if room <= 0:
-            yield Deed(at, "printed", f"[The rest is left out here. `loopx log {number}` shows it.]")
+            yield TimedAction(at, "printed", f"[The rest is left out here. `loopx log {number}` shows it.]")
             return
-        yield deed
-        room -= ACTION_OVERHEAD + len(deed.text) + len(deed.output)
+        yield action
+        room -= ACTION_OVERHEAD + len(action.text) + len(action.output)
 
 
-def _from_event(at: float, event: events.Event) -> Deed | None:
+def _from_event(at: float, event: events.Event) -> TimedAction | None:
     match event:
         case events.Said(text) if text.strip():
-            return Deed(at, "said", text)
+            return TimedAction(at, "said", text)
         case events.Printed(text) if text.strip():
-            return Deed(at, "printed", text)
+            return TimedAction(at, "printed", text)
         case events.ToolCall():
             is_loopx = '{"ok":' in event.output[:100]
-            return Deed(at, "ran", words.tool_call(event.label), event.output, event.failed, is_loopx)
+            return TimedAction(at, "ran", words.tool_call(event.label), event.output, event.failed, is_loopx)
         case events.Refused():
-            return Deed(at, "refused", event.label, failed=True)
+            return TimedAction(at, "refused", event.label, failed=True)
         case events.HostError():
-            return Deed(at, "error", event.message, event.fix, failed=True)
+            return TimedAction(at, "error", event.message, event.fix, failed=True)
     return None
 
 
-def _from_journal(one: Happening, *, has_transcript: bool) -> Deed | None:
+def _from_journal(one: TurnEvent, *, has_transcript: bool) -> TimedAction | None:
     check: Any = one.detail.get("check")
     text = str(one.detail.get("text", ""))
     if check:
-        return Deed(one.at, "check", check["command"], check["output"], not check["passed"])
+        return TimedAction(one.at, "check", check["command"], check["output"], not check["passed"])
     if one.event == "landing.refused":
         why, _, details = text.partition("\n")
-        return Deed(one.at, "landing", why, details, failed=True)
+        return TimedAction(one.at, "landing", why, details, failed=True)
     if one.event in ("episode.noted", "episode.progress") and text:
-        return Deed(one.at, "noted", text)
+        return TimedAction(one.at, "noted", text)
     if one.event == "episode.call" and not has_transcript:
-        return Deed(one.at, "ran", text)
+        return TimedAction(one.at, "ran", text)
     if one.event == "command.refused" and not has_transcript:
-        return Deed(one.at, "refused", text, failed=True)
+        return TimedAction(one.at, "refused", text, failed=True)
     return None

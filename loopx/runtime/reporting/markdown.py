@@ -8,14 +8,14 @@ from loopx.control_plane.model.values import cut, inert
 from loopx.runtime.brief.review import MEANINGS
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.report import Report, ReportedTodo
+    from loopx.runtime.results.report import GoalReport, ReportedTodo
 
 SECTION_CHARACTERS = 12_000  # GitHub takes 65,536 in all
 # What has a meaning anywhere, what starts a list or a rule, and the colon of a link or an emoji.
 MARKUP = r"[\\`*_\[\]<>|~&$#]|^[-+=]|(?<=\d)[.)](?=\s|$)|:(?=\S)"
 
 
-def render(report: "Report") -> str:
+def render(report: "GoalReport") -> str:
     look = [
         f"- {_text(todo['title'])}: {MEANINGS[flag]}" for todo in report["done"] for flag in todo["flags"]
     ]
@@ -62,14 +62,14 @@ def _section(title: str, rows: Sequence[str], heading: Sequence[str] = ()) -> li
     return [f"## {title}", "\n".join([*heading, *shown]), *more] if rows else []
 
 
-def _needs(report: "Report") -> Iterator[str]:
+def _needs(report: "GoalReport") -> Iterator[str]:
     for need in report["needs_owner"]:
         yield f"- {_text(need['text'])} {_code(need['command']) if need['command'] else ''}".rstrip()
     if unlisted := report["needs_owner_total"] - len(report["needs_owner"]):
         yield f"- And {unlisted:,} more: `loopx gate list`"
 
 
-def _done(report: "Report") -> list[str]:
+def _done(report: "GoalReport") -> list[str]:
     columns = ["Todo", "Proof", "Commit"] if report["branch"] else ["Todo", "Proof"]
     rows = [
         _row([_text(todo["title"]), _proof(todo), (todo["commit"] or "")[:10]][: len(columns)])

@@ -14,7 +14,7 @@ from loopx.runtime.reporting.turn_log import Story, TurnLog
 from loopx.system import disk
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.report import Report
+    from loopx.runtime.results.report import GoalReport
 
 # Each is shared out evenly, so that the page of a long goal still opens on a phone.
 TRANSCRIPT_CHARACTERS, PATCH_CHARACTERS = 8_000_000, 4_000_000
@@ -38,7 +38,7 @@ def write(path: str, page: str) -> None:
         disk.replace(path, [page.encode()])
 
 
-def render(log: TurnLog, stories: Sequence[Story], report: "Report") -> str:
+def render(log: TurnLog, stories: Sequence[Story], report: "GoalReport") -> str:
     share = _share(TRANSCRIPT_CHARACTERS, len(stories))
     turns = {one.turn.number: actions.shown(log, one, full=True, most_characters=share) for one in stories}
     todos = [*report["done"], *report["dropped"], *report["open"]]

@@ -13,14 +13,14 @@ from loopx.runtime.views import archived
 
 if TYPE_CHECKING:
     from loopx.runtime.results.journal import TurnRow
-    from loopx.runtime.results.report import Report, ReportedTodo
+    from loopx.runtime.results.report import GoalReport, ReportedTodo
     from loopx.runtime.results.status import CostFacts
 
 MOST_NEEDS = 20
 EVIDENCE_BYTES = 2000
 
 
-def build(log: TurnLog, stories: Sequence[Story], capabilities: Sequence[str]) -> "Report":
+def build(log: TurnLog, stories: Sequence[Story], capabilities: Sequence[str]) -> "GoalReport":
     """`stories` are all of the goal's turns, the oldest first."""
     tx, state, goal = log.tx, log.tx.state, log.tx.state.goal
     closed = sorted(archived(tx, "todo"), key=lambda todo: (todo.closed_at, todo.serial))

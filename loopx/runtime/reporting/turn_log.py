@@ -25,7 +25,7 @@ TOLD_EVENTS = {
 }
 
 
-class Happening(NamedTuple):
+class TurnEvent(NamedTuple):
     revision: int
     at: float
     event: str
@@ -35,15 +35,15 @@ class Happening(NamedTuple):
 class Story(NamedTuple):
     turn: Turn  # as it is now, and with its number
     reported_at: float | None
-    happenings: list[Happening]  # the oldest first
+    events: list[TurnEvent]  # the oldest first
 
     @property
     def evidence(self) -> str:
-        reports = (one.detail for one in self.happenings if one.event == "turn.reported")
+        reports = (one.detail for one in self.events if one.event == "turn.reported")
         return str(next(reports, {}).get("evidence", ""))
 
 
-class _Seen(NamedTuple):
+class _TurnRecord(NamedTuple):
     turn: Turn
     report: Commit | None = None
 
@@ -51,15 +51,15 @@ class _Seen(NamedTuple):
 def stories(tx: Transaction) -> Iterator[Story]:
     """The latest first. A turn that was stored without a number gets it by counting back."""
     number = turns.count_begun(tx.state) + 1
-    seen = {name: _Seen(turn) for name, turn in tx.state.turns.items()}
-    of_turn: dict[str, list[Happening]] = defaultdict(list)
-    of_subject: dict[str, list[Happening]] = defaultdict(list)
+    seen = {name: _TurnRecord(turn) for name, turn in tx.state.turns.items()}
+    of_turn: dict[str, list[TurnEvent]] = defaultdict(list)
+    of_subject: dict[str, list[TurnEvent]] = defaultdict(list)
     for commit in tx.ledger.commits(newest_first=True):
         _note_turns(commit, seen)
         detail, name = commit.get("detail", {}), _turn_named(commit)
         if commit["event"] in TOLD_EVENTS:
             pile = of_turn[name] if name else of_subject[commit.get("subject", "")]
-            pile.append(Happening(commit["rev"], commit["at"], commit["event"], detail))
+            pile.append(TurnEvent(commit["rev"], commit["at"], commit["event"], detail))
         if commit["event"] != "turn.begun":
             continue
         turn, report = seen.pop(name)
@@ -68,17 +68,17 @@ def stories(tx: Transaction) -> Iterator[Story]:
         during = [
             one for one in of_subject.pop(turn.subject, ()) if not report or one.revision < report["rev"]
         ]
-        happenings = sorted([*during, *of_turn.pop(name, ())])
-        yield Story(turn._replace(number=number), report["at"] if report else None, happenings)
+        events = sorted([*during, *of_turn.pop(name, ())])
+        yield Story(turn._replace(number=number), report["at"] if report else None, events)
         if number <= 1:
             return
 
 
-def _note_turns(commit: Commit, seen: dict[str, _Seen]) -> None:
+def _note_turns(commit: Commit, seen: dict[str, _TurnRecord]) -> None:
     """Keep each turn's latest record, and the first commit in which it had an outcome."""
     for tables in (commit.get("archive", {}), commit.get("put", {})):
         for name, fields in tables.get("turn", {}).items():
-            latest = seen.get(name) or _Seen(Turn(**fields))
+            latest = seen.get(name) or _TurnRecord(Turn(**fields))
             seen[name] = latest._replace(report=commit) if "outcome" in fields else latest
     for name, fields in commit.get("amend", {}).get("turn", {}).items():
         if "outcome" in fields and name in seen:

@@ -8,7 +8,7 @@ from loopx.control_plane.model.outcomes import OUTCOMES
 from loopx.control_plane.model.values import DAY, HOUR, MINUTE, instant
 
 if TYPE_CHECKING:
-    from loopx.runtime.results.journal import Action, TurnRow
+    from loopx.runtime.results.journal import TurnAction, TurnRow
     from loopx.runtime.results.status import CostFacts
 
 COLOURS = {"good": "green", "waiting": "yellow", "bad": "red", "neutral": "", "active": "blue"}
@@ -79,7 +79,7 @@ def judged(claim: str, *, stalled: bool) -> str:
     return "stalled" if stalled and claim in ("done", "progress") else claim
 
 
-def label(action: "Action") -> str:
+def label(action: "TurnAction") -> str:
     if action["failed"]:
         return FAILURES.get(action["kind"], action["kind"])
     return "check passed" if action["kind"] == "check" else action["kind"]

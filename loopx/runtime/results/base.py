@@ -25,10 +25,10 @@ class Changed(AboutGoal):
     next_effect: NextEffect
 
 
-class Page(Ok):
+class ListPage(Ok):
     total: int
     offset: int
 
 
-class Text(Ok):
+class PlainText(Ok):
     text: str

@@ -9,7 +9,7 @@ from loopx.control_plane.shapes import Check, Receipt
 from loopx.runtime.results.base import AboutGoal, Ok
 
 
-class Event(TypedDict):
+class HistoryEvent(TypedDict):
     """A commit's heading. The keys that follow it depend on the event."""
 
     revision: int
@@ -31,12 +31,12 @@ class Event(TypedDict):
 
 
 class History(Ok):
-    events: list[Event]
+    events: list[HistoryEvent]
     next_before: int | None
 
 
 class EvidencePage(Ok):
-    evidence: list[Event]
+    evidence: list[HistoryEvent]
     next_before: int | None
 
 
@@ -71,7 +71,7 @@ class Log(AboutGoal):
 ActionKind = Literal["said", "printed", "ran", "noted", "refused", "error", "check", "landing"]
 
 
-class Action(TypedDict):
+class TurnAction(TypedDict):
     at: str
     kind: ActionKind
     text: str
@@ -81,7 +81,7 @@ class Action(TypedDict):
 
 class TurnShown(AboutGoal):
     turn: TurnRow
-    actions: list[Action]
+    actions: list[TurnAction]
     transcript: str | None  # the file
     note: str | None  # why there is no transcript
     evidence: str

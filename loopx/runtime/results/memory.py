@@ -33,7 +33,7 @@ class EpisodeShown(Ok, EpisodeFacts):
     snapshot: dict[str, Any]
 
 
-class Recorded(Changed):
+class ScoreRecorded(Changed):
     context: str
     key: str
     score: float

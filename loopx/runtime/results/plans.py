@@ -3,7 +3,7 @@
 from typing import NotRequired, TypedDict
 
 from loopx.control_plane.model.vocabulary import TodoStatus
-from loopx.runtime.results.base import Changed, Ok, Page
+from loopx.runtime.results.base import Changed, ListPage, Ok
 
 
 class SectionView(TypedDict):
@@ -48,7 +48,7 @@ class PlanRow(TypedDict):
     is_optional: bool
 
 
-class PlanShown(Page):
+class PlanShown(ListPage):
     format: str
     title: str
     verify: str | None

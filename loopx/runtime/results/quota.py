@@ -34,7 +34,7 @@ class Voided(Changed):
     replayed: bool
 
 
-class Cooldown(Changed):
+class CooldownSet(Changed):
     cooldown_until: str | None
 
 

@@ -7,7 +7,7 @@ from loopx.control_plane.shapes import Used
 from loopx.runtime.results.base import AboutGoal
 from loopx.runtime.results.journal import TurnRow
 from loopx.runtime.results.notices import NoticeView
-from loopx.runtime.results.status import CostFacts, Limits
+from loopx.runtime.results.status import BudgetLimits, CostFacts
 
 
 class ReportedTodo(TypedDict):
@@ -32,7 +32,7 @@ class GoalCheckView(TypedDict):
     passed: bool | None  # None unless it has run on the finished work
 
 
-class Report(AboutGoal):
+class GoalReport(AboutGoal):
     objective: str
     status: GoalStatus
     now: str
@@ -44,7 +44,7 @@ class Report(AboutGoal):
     check: GoalCheckView | None
     used: Used
     cost: CostFacts
-    limits: Limits
+    limits: BudgetLimits
     done: list[ReportedTodo]
     dropped: list[ReportedTodo]
     open: list[ReportedTodo]

@@ -20,7 +20,7 @@ class Holder(TypedDict):
     expires_at: str
 
 
-class Limits(TypedDict):
+class BudgetLimits(TypedDict):
     turns: int | None
     tokens: int | None
     cost_usd: float | None
@@ -70,7 +70,7 @@ class GoalStatusView(TypedDict):
     quota: Quota
     used: Used
     cost: CostFacts
-    limits: Limits
+    limits: BudgetLimits
     recent_outcomes: str
     latest_turns: list[LatestTurn]
     signals: list[SubjectSignal]
@@ -81,6 +81,6 @@ class GoalStatusView(TypedDict):
     refused: list[str]
 
 
-class Status(Ok):
+class StatusShown(Ok):
     goals: list[GoalStatusView]
     total: int

@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 from loopx.control_plane.model.records import Answer, Attempt
 from loopx.control_plane.model.vocabulary import Author, Flag, Priority, ProofLevel, TodoStatus
 from loopx.control_plane.shapes import Check, NextEffect, Receipted
-from loopx.runtime.results.base import Changed, MayFail, Ok, Page
+from loopx.runtime.results.base import Changed, ListPage, MayFail, Ok
 from loopx.runtime.results.plans import SourceView
 
 
@@ -91,7 +91,7 @@ class TodoRow(TypedDict):
     depth: NotRequired[int]
 
 
-class Todos(Page):
+class Todos(ListPage):
     todos: list[TodoRow]
 
 

@@ -11,7 +11,7 @@ from loopx.control_plane.model.vocabulary import (
     Observation,
 )
 from loopx.control_plane.shapes import Settlement
-from loopx.runtime.results.base import Changed, Ok, Page
+from loopx.runtime.results.base import Changed, ListPage, Ok
 
 
 class GateView(TypedDict):
@@ -37,7 +37,7 @@ class GateAnswered(Changed):
     replayed: bool
 
 
-class Gates(Page):
+class Gates(ListPage):
     gates: list[GateView]
 
 
@@ -84,7 +84,7 @@ class PollPreview(Ok):
     would_run: str
 
 
-class Monitors(Page):
+class Monitors(ListPage):
     monitors: list[MonitorView]
 
 
@@ -106,5 +106,5 @@ class MessageSent(Changed):
     added: bool
 
 
-class Messages(Page):
+class Messages(ListPage):
     messages: list[MessageView]
