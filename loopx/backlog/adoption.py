@@ -18,14 +18,13 @@ class OldTodo(NamedTuple):
 class Adopted(NamedTuple):
     plan: Backlog  # with the goal's ids, and closed wherever the old todos were
     covers: dict[str, list[str]]  # for every todo of the plan, the old todos that it stands for
-    uncovered: list[str]  # old `md-` todos that are now context, or are no longer in the file
 
 
 def adopt(todos: Sequence[OldTodo], plan: Backlog, is_taken: Callable[[str], bool]) -> Adopted:
     """Match a plan with the goal's todos, open and closed, in the order in which they were added.
 
     An item that was one todo keeps that todo's id. A task whose steps were todos gets a new id, and is closed
-    if they all are. The caller cancels each open todo of `covers` and `uncovered` that is not in the plan.
+    if they all are. The caller cancels each old, open todo that is not in the plan.
     """
     kept = {key: key for key, detail in plan.details.items() if detail.has_fixed_id}
     old = [todo for todo in todos if todo.todo_id.startswith("md-") and todo.todo_id not in kept]
@@ -49,11 +48,9 @@ def adopt(todos: Sequence[OldTodo], plan: Backlog, is_taken: Callable[[str], boo
         for todo in plan.todos
     ]
     names = identity.complete(kept, plan, lambda todo_id: todo_id in ids or is_taken(todo_id))
-    covered = {todo.todo_id for todo in pairs.values()}
     return Adopted(
         identity.rename(plan._replace(todos=settled), names),
         {names[key]: found for key, found in covers.items()},
-        [todo.todo_id for todo in old if todo.todo_id not in covered],
     )
 
 

@@ -40,9 +40,9 @@ def read(files: Mapping[str, str], report: ImportReport) -> Backlog:
         with values.about(name if len(files) > 1 else "the task"):
             nodes.append(_task(name, files[name], fields[name], known, report))
     backlog = link("backlog.md", nodes, report)
-    return (
-        backlog._replace(title=backlog.details[nodes[0].todo.todo_id].title) if len(nodes) == 1 else backlog
-    )
+    if len(nodes) == 1:
+        return backlog._replace(title=backlog.details[nodes[0].todo.todo_id].title)
+    return backlog
 
 
 def _task(name: str, text: str, fields: dict[str, str], known: dict[str, str], report: ImportReport) -> Node:

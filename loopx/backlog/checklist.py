@@ -80,8 +80,8 @@ def _item(todo: TodoItem) -> str:
         check = f"  - verify: `{fields.pop('verify')}`\n"
     pairs = []
     for key, value in fields.items():
-        words = value if _DEFAULTS.get(key) == () else [] if value == _DEFAULTS.get(key) else [value]
-        if words:
+        words = value if _DEFAULTS.get(key) == () else [value]
+        if words and value != _DEFAULTS.get(key):
             pairs.append(f"{key}={','.join(quote(str(word), safe='/:*') for word in words)}")
     text = re.sub(r"\n(?!\n)", "\n  ", _escape(todo.text))
     return f"- [{_TICKS[todo.status]}] [{todo.priority}] {text} <!-- loopx {' '.join(pairs)} -->\n{check}"

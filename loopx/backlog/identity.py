@@ -26,11 +26,6 @@ class SeenItem(NamedTuple):
     digest: str  # of the rest of its text; ticks do not change it
 
 
-class Followed(NamedTuple):
-    plan: Backlog  # with the goal's ids throughout; `not_carried` has gained any doubts
-    removed: list[str]
-
-
 def remember(plan: Backlog) -> list[SeenItem]:
     seen = []
     for position, todo in enumerate(plan.todos):
@@ -45,12 +40,12 @@ def remember(plan: Backlog) -> list[SeenItem]:
 
 def follow(
     seen: Iterable[SeenItem], plan: Backlog, done: Container[str], is_taken: Callable[[str], bool]
-) -> Followed:
+) -> Backlog:
     """Give a newly read plan the ids that its items had in `seen`, which is `remember` of the last result.
 
     `done` holds the ids that are done in the goal. `is_taken` says whether the goal has ever used an id: a
     new item gets none of those, unless the file fixes its id. Statuses stay as the file has them.
-    To let a removed item come back under its id, keep passing its `SeenItem`; it is listed as removed.
+    To let a removed item come back under its id, keep passing its `SeenItem`. Doubts join `not_carried`.
     """
     old, new = sorted(seen, key=lambda one: one.position), remember(plan)
     fixed = {todo_id for todo_id, detail in plan.details.items() if detail.has_fixed_id}
@@ -74,8 +69,7 @@ def follow(
         was, now = matcher.old[other], matcher.new[index]
         if was.is_finished and not now.is_finished and was.words != now.words:
             report.add("Finished items that were reworded, and stay done", free_old[other].todo_id)
-    plan = rename(plan, names)._replace(not_carried=[*plan.not_carried, *report.sentences()])
-    return Followed(plan, [one.todo_id for one in old if one.todo_id not in plan.details])
+    return rename(plan, names)._replace(not_carried=[*plan.not_carried, *report.sentences()])
 
 
 @lru_cache(maxsize=64)

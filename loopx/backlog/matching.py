@@ -130,8 +130,8 @@ class Matcher:
 
 def _clues(item: Item) -> list[Hashable]:
     """What a reworded item may still share with its old self: a word or two, its text or its number."""
-    marks = [("text", item.digest), ("label", item.label)]
-    return list(dict.fromkeys([*item.words, *pairwise(item.words), *(mark for mark in marks if all(mark))]))
+    marks = [(kind, value) for kind, value in (("text", item.digest), ("label", item.label)) if value]
+    return list(dict.fromkeys([*item.words, *pairwise(item.words), *marks]))
 
 
 def _grouped(keyed: Iterable[tuple[int, Hashable]]) -> dict[Hashable, list[int]]:

@@ -9,7 +9,10 @@ from loopx.backlog.items import Backlog, Detail, MonitorItem, TodoItem
 from loopx.backlog.record import SourceRecord
 from loopx.backlog.report import ImportReport, invalid, parsed
 from loopx.control_plane.model import values
+from loopx.control_plane.model.vocabulary import TodoStatus
 from loopx.errors import LoopxError
+
+_CLOSED: dict[str, TodoStatus] = {"done": "done", "cancelled": "cancelled", "superseded": "cancelled"}
 
 
 def read(text: str) -> Backlog:
@@ -75,7 +78,7 @@ def _node(entry: outline.ListEntry, record: SourceRecord, kind: str, report: Imp
     todo = TodoItem(
         todo_id,
         "\n\n".join([entry.full_text, *notes]),
-        "done" if status == "done" else "cancelled" if status in ("cancelled", "superseded") else "open",
+        _CLOSED.get(status, "open"),
         priority if re.fullmatch("P[0-4]", priority) else entry.priority,
         [report.name(argument)] if condition == "todo_done" else [],
         required_capabilities=_names(record, "required_capabilities", report),

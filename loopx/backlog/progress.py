@@ -34,9 +34,8 @@ class StateReader:
     def of_item(self, entry: ListEntry) -> ItemState:
         where, tick = f"line {entry.line}", entry.tick
         if tick is None:
-            return ItemState(
-                self._said("done" in entry.heading.roles or words.SAYS_DONE.search(entry.title), where)
-            )
+            is_done = "done" in entry.heading.roles or bool(words.SAYS_DONE.search(entry.title))
+            return ItemState(self._without_box(is_done, where))
         marks = self._marks(entry.tick_line, tick)
         if tick in TICKS:
             return ItemState("done", marks)
@@ -64,9 +63,9 @@ class StateReader:
         if steps:
             return ItemState("cancelled")
         is_done = "done" in task.roles or any(map(words.STATUS_DONE.search, prose))
-        return ItemState(self._said(is_done, f"line {task.line}"))
+        return ItemState(self._without_box(is_done, f"line {task.line}"))
 
-    def _said(self, is_done: object, where: str) -> TodoStatus:
+    def _without_box(self, is_done: bool, where: str) -> TodoStatus:
         if not is_done:
             return "open"
         self.report.add("Todos without a checkbox that are read as done", where)

@@ -10,6 +10,7 @@ from loopx.control_plane.interpreters.situation import Situation
 from loopx.control_plane.interpreters.work_lane import propose_todo
 from loopx.control_plane.model import values
 from loopx.control_plane.model.reasons import RANK
+from loopx.control_plane.model.records import Todo
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.verdict import POLICY_VERSION, Request, Verdict
 from loopx.control_plane.transitions import quota
@@ -59,10 +60,8 @@ def replay(ctx: Context) -> "Replayed":
                 continue
             now: object
             if "decision" in detail:
-                then, now = (
-                    record["verdict"],
-                    interpreters.decide(_situation(commit, state)).verdict.summary(),
-                )
+                then = record["verdict"]
+                now = interpreters.decide(_situation(commit, state)).verdict.summary()
             else:
                 episode = state.episode(commit["subject"])
                 then, now = record["result"], judge(record["question"], record["proposal"], episode)
@@ -172,6 +171,10 @@ def _what_each_layer_saw(situation: Situation) -> dict[str, object]:
     }
 
 
+def _verdict_on(situation: Situation, todo: Todo) -> Verdict:
+    return interpreters.rewrite(situation, propose_todo(situation, todo)).verdict
+
+
 def _why(situation: Situation, verdict: Verdict, todo_id: str) -> "WhyNot":
     todo = situation.state.todos.get(todo_id)
     chosen = verdict.should_run and verdict.subject == todo_id
@@ -179,9 +182,7 @@ def _why(situation: Situation, verdict: Verdict, todo_id: str) -> "WhyNot":
         reason = verdict.reason
     elif todo is None:
         reason = f"{todo_id} was not open"
-    elif (
-        own := interpreters.rewrite(situation, propose_todo(situation, todo)).verdict
-    ).code != "todo_runnable":
+    elif (own := _verdict_on(situation, todo)).code != "todo_runnable":
         reason = own.reason
     elif verdict.code != "todo_runnable":
         reason = f"{todo_id} could run, but {verdict.reason}"

@@ -13,6 +13,7 @@ from loopx.runtime.chat import incoming, outgoing
 from loopx.runtime.chat.mailbox import ChatOrder
 from loopx.runtime.context import Context
 from loopx.runtime.options import Capabilities
+from loopx.runtime.reporting import words
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Once
 from loopx.system import settings
@@ -120,9 +121,7 @@ def _pause_or_resume(ctx: Context, name: str, sign: str, *, is_pause: bool) -> s
 def _status(ctx: Context) -> str:
     goal = owner.status(ctx)["goals"][0]
     todos, used = goal["todos"], goal["used"]
-    cost = f"{'about ' if goal['cost']['is_estimate'] else ''}${used['cost_usd']:.2f}"
-    if unknown := goal["cost"]["unknown_turns"]:
-        cost = "unknown" if unknown >= used["turns"] else f"at least {cost}"
+    cost = words.cost(used["cost_usd"], goal["cost"])
     lines = [
         f"{goal['objective']} ({goal['status']})",
         f"Todos: {todos['done']} done, {todos['open']} open. Turns: {used['turns']}. Cost: {cost}.",

@@ -18,6 +18,7 @@ from loopx.runtime.context import Context
 from loopx.runtime.options import Key
 from loopx.runtime.signature import AtMost, command
 from loopx.runtime.transaction import Once, Transaction
+from loopx.runtime.views import excerpt
 
 if TYPE_CHECKING:
     from loopx.runtime.results.memory import Chosen, EpisodeChanged, EpisodeShown, FactSet, Noted
@@ -70,7 +71,7 @@ def note(
         once = Once(tx, idempotency_key, "episode note", kind, key, todo_id)
         if not once.is_repeat:
             once.keep(guard.note(tx.state, subject, kind, key))
-            tx.commit("episode.noted", subject, actor=tx.agent_id, text=values.cut(f"{kind}: {key}", 160))
+            tx.commit("episode.noted", subject, actor=tx.agent_id, text=excerpt(f"{kind}: {key}"))
         return {**_result(tx, subject), "count": once.result}
 
 

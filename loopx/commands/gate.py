@@ -1,7 +1,7 @@
 """`gate`."""
 
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 from loopx.control_plane.interpreters.derived_gates import foreseen_gates, open_gates
@@ -68,10 +68,11 @@ def answer(
     if reject:
         decision = "rejected"
     with ctx.write() as tx:
-        gate = tx.state.gates.get(gate_id) or foreseen_gates(tx.state, tx.now, most_alike=None).gates.get(
-            gate_id
+        gate = (
+            tx.state.gates.get(gate_id)
+            or foreseen_gates(tx.state, tx.now, most_alike=None).gates.get(gate_id)
+            or tx.state.gates.require(gate_id)  # one that is answered already
         )
-        gate = gate or tx.state.gates.require(gate_id)
         if gate.decision and (gate.decision, gate.text) != (decision, text):
             raise LoopxError(
                 "conflict",
@@ -113,5 +114,5 @@ def list_(
     with ctx.read() as tx:
         waiting = foreseen_gates(tx.state, tx.now, available_capability, most_alike=None).gates.values()
         found = list(chain(waiting, archived(tx, "gate") if all_ else ()))
-    page = [views.gate(gate) for gate in islice(found, offset, offset + limit)]
+    page = [views.gate(gate) for gate in found[offset : offset + limit]]
     return {"ok": True, "gates": page, "total": len(found), "offset": offset}

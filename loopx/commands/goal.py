@@ -192,8 +192,9 @@ def close(
     """
     if force:
         ctx.require_owner("close a goal without its check")
+    root = ctx.work_root(ctx.peek())
     try:
-        closing.close_goal(ctx, closing.Closing(ctx.work_root(ctx.peek()), if_finished, force))
+        closing.close_goal(ctx, closing.Closing(root, only_if_finished=if_finished, skips_check=force))
     except LoopxError as error:
         if error.code != closing.NOT_FINISHED:
             raise

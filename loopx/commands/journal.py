@@ -12,6 +12,7 @@ from loopx.runtime.options import Limit
 from loopx.runtime.reporting.titles import Titles
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Transaction
+from loopx.runtime.views import excerpt
 from loopx.store import codec
 from loopx.store.codec import Commit
 
@@ -136,7 +137,7 @@ def _event(tx: Transaction, commit: Commit) -> "HistoryEvent":
     if "check" in detail:
         entry["check"] = "passed" if detail["check"]["passed"] else "failed"
     if "evidence" in detail:
-        entry["evidence"] = values.cut(detail["evidence"], 160)
+        entry["evidence"] = excerpt(detail["evidence"])
     return entry
 
 

@@ -8,6 +8,7 @@ from loopx.runtime.context import Context
 from loopx.runtime.options import Key, Limit
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Once
+from loopx.runtime.views import excerpt
 
 if TYPE_CHECKING:
     from loopx.runtime.results.memory import Forgotten, Memory, MemoryItem, ScoreRecorded
@@ -33,7 +34,7 @@ def record(
         once = Once(tx, idempotency_key, "memory record", context, key, outcome, why)
         if not once.is_repeat:
             once.keep(tx.state.memory.record(context, key, outcome, why).scores(context).get(key, 0.0))
-            tx.commit("memory.recorded", text=values.cut(key, 160))
+            tx.commit("memory.recorded", text=excerpt(key))
         return {**tx.result(), "context": context, "key": key, "score": once.result}
 
 

@@ -113,7 +113,8 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "GoalStatusView":
     verdict = decide(Situation(state, Request(None, capabilities), now)).verdict
     polls = [monitor.due_at for monitor in state.monitors.values() if monitors.is_live(monitor, now)]
     until = verdict.until or (min(polls) if polls and verdict.code == "monitors_quiet" else None)
-    next_todo = text_of(state, verdict.subject) if verdict.should_run and verdict.subject else None
+    is_work = verdict.should_run and verdict.row.effective_action != "replan"
+    next_text = text_of(state, verdict.subject) if is_work and verdict.subject else None
     needed, titles = needs.of_owner(tx, capabilities, SHOWN), Titles(state)
     return {
         "goal_id": goal.goal_id,
@@ -124,9 +125,7 @@ def _summary(tx: Transaction, capabilities: Sequence[str]) -> "GoalStatusView":
         "state": verdict.row.state,
         "should_run": verdict.should_run,
         "reason": excerpt(titles.mask(verdict.reason)),
-        "next": titles.of_text(next_todo, verdict.subject or "")
-        if next_todo and verdict.row.effective_action != "replan"
-        else None,
+        "next": titles.of_text(next_text, verdict.subject or "") if next_text else None,
         "until": optional_iso(until),
         "todos": views.todo_counts(state),
         "holders": _holders(state, titles),

@@ -131,7 +131,7 @@ def _record(tx: Transaction, request: Request, verdict: Verdict, ttl: str, *, co
     has_new_hosts = bool(request.hosts) and list(request.hosts) != list(state.totals.hosts)
     if not (note_decision(state, tx.agent_id, verdict, tx.now) or has_new_hosts):
         return
-    if has_new_hosts:  # theirs is the wait that the owner must hear of
+    if has_new_hosts:  # the owner is told of a cooldown only of these hosts
         state.totals = state.totals._replace(hosts=request.hosts)
     if verdict.should_run:
         turn = turns.begin(state, request, verdict, values.duration(ttl), tx.now)

@@ -108,9 +108,8 @@ def require(ctx: Context, todo: Todo, root: str, *, actor: str | None = None) ->
     if todo.verify_by_agent and ctx.driven:
         if not (check := ctx.driven.checked) or check["command"] != todo.verify:
             raise AgentMustRun(todo.verify, root, goal.check_timeout)
-    elif (
-        actor is None and not caller.is_agent
-    ):  # outside any turn, so nothing says that the work is in `root`
+    elif actor is None and not caller.is_agent:
+        # Outside any turn, so nothing says that the work is in `root`.
         check = run_on_work(ctx, goal, todo.verify, root)
     else:
         check = run(todo.verify, root, goal.check_timeout)

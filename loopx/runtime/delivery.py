@@ -49,7 +49,7 @@ def _due(tx: Transaction, capabilities: Sequence[str]) -> list[Notice]:
 
 
 def deliver(ctx: Context, capabilities: Sequence[str]) -> Delivery:
-    """Send what is due. With no channel it is for printing, and is told only if someone will read that."""
+    """Send what is due. With no channel it is printed, and counts as told only if someone will read it."""
     with ctx.read() as tx:
         due = _due(tx, capabilities)
         unlogged = [notice for notice in due if not notices.already_sent(tx.state, notice, LOG)]

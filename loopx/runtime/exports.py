@@ -49,7 +49,9 @@ class Export:
     def commits(self) -> Iterator[Commit]:
         self._source.seek(0)
         header = cast(Header, codec.unseal(self._line(LONGEST_HEADER).removeprefix(BOM_UTF8)) or {})
-        codec.require_format(header["loopx_export"] and header["format"], self._path)
+        if "loopx_export" not in header:
+            raise ValueError("the first line is no export's header")
+        codec.require_format(header["format"], self._path)
         for revision in range(1, header["revisions"] + 1):
             yield codec.read_commit(self._line(LONGEST_LINE), revision, self._path)
         if self._source.read(4096).strip():

@@ -206,9 +206,8 @@ def file_layer(document: dict[str, Any], path: str, *, is_users_own: bool = Fals
             if name in USERS_OWN_KEYS and not is_users_own:
                 raise usage(f"{name} is a secret", f"Move it to {settings.user_config_path()}.")
             with values.about(name.replace("_", "-")):
-                key = (
-                    f"[{name}]" if name == "planning" or (name == "review" and type(value) is dict) else name
-                )
+                is_table = name == "planning" or (name == "review" and isinstance(value, dict))
+                key = f"[{name}]" if is_table else name
                 found[key] = _from_file(key, value)
     except LoopxError as error:
         hint = "Correct it." if error.hint == usage("").hint else error.hint
@@ -244,7 +243,9 @@ def _from_file(name: str, value: Any) -> Any:
         options = options_in(AgentSettings)
         return {key: _convert(options[key], one) for key, one in _known(value, list(options)).items()}
     if name == "prices":
-        return {model: _price(model, row) for model, row in _known_models(value).items()}
+        if not isinstance(value, dict):
+            raise usage("expected a table with a table for each model")
+        return {model: _price(model, row) for model, row in value.items()}
     if name == "host_arguments":
         return _convert(options_in(RunSettings)["allow"], value)
     if name == "chat":
@@ -257,20 +258,13 @@ def _from_file(name: str, value: Any) -> Any:
     return _convert(options_in(RunSettings)[name], value)
 
 
-def _known_models(table: object) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise usage("expected a table with a table for each model")
-    return table
-
-
 def _price(model: str, row: object) -> dict[str, float]:
     with values.about(model):
         if isinstance(row, dict) and any(isinstance(inner, dict) for inner in row.values()):
             raise usage("TOML splits a name at each dot", 'Put the name in quotes, as in [prices."gpt-5.1"].')
         price = _known(row, PRICE_KEYS)
-        if not {"input", "output"} <= price.keys() or not all(
-            type(one) in (int, float) for one in price.values()
-        ):
+        are_numbers = all(type(one) in (int, float) for one in price.values())
+        if not (are_numbers and "input" in price and "output" in price):
             raise usage("expected input and output, and perhaps cached, in dollars per million tokens")
         for dollars in price.values():
             values.between(0)(dollars)

@@ -69,7 +69,7 @@ def next_turn_id(turn_id: str) -> str:
 
 
 def repeated_turn(ctx: Context, report: Report) -> str | None:
-    """The settled turn, if this looks like its `--begin-next` again. It must not settle the turn it began."""
+    """The last turn, if this repeats its `settle --begin-next`. A repeat must not settle the new turn."""
     with ctx.read() as tx:
         last, turn = tx.state.agent(tx.agent_id).last_turn, tx.state.turn_of(tx.agent_id)
         if not (last and turn and turn.turn_instance_id == next_turn_id(last)):
@@ -82,12 +82,13 @@ def _named_turn(tx: Transaction, name: str | None) -> Turn:
     if name is None:
         turn = state.turn_of(tx.agent_id)
         if agent.must_name_turn:
+            hint = "Begin a new turn, and name it."
+            if turn:
+                hint = f"Add --turn-instance-id {turn.turn_instance_id}."
             raise LoopxError(
                 "identity_mismatch",
                 f"turn {agent.last_turn} was finished as abandoned, so it is unclear which turn this reports",
-                f"Add --turn-instance-id {turn.turn_instance_id}."
-                if turn
-                else "Begin a new turn, and name it.",
+                hint,
             )
         name = turn.turn_instance_id if turn else agent.last_turn
     if name is None:

@@ -90,7 +90,8 @@ class Parameter(NamedTuple):
                     return choice
             if self.kind in (int, float):
                 value = _number(value, self.kind)
-        if value is None or type(value) not in (self.kind, int if self.kind is float else self.kind):
+        accepted = (int, float) if self.kind is float else (self.kind,)
+        if value is None or type(value) not in accepted:
             expected = filter(None, [KIND_NAMES.get(self.kind), *self.choices])
             raise usage(f"expected {' or '.join(expected)}")
         for check in self.checks:

@@ -76,7 +76,7 @@ class Transaction:
 
     @property
     def machine(self) -> str:
-        """What tells this caller from others that share its database and have no agent id either."""
+        """The host's name, to tell apart callers that share a database and the default agent id."""
         if not self.ctx.store_url or self.agent_id != "default":
             return ""
         import socket

@@ -39,7 +39,7 @@ PLANS = {
 def read_and_follow(text):
     old = read(text.encode(), "plan.md")
     new = read(text.replace("Port", "Now move").replace("Run the", "Run all").encode(), "plan.md")
-    order.parallelism(identity.follow(identity.remember(old), new, (), old.details.__contains__).plan)
+    order.parallelism(identity.follow(identity.remember(old), new, (), old.details.__contains__))
 
 
 @pytest.mark.parametrize("kind", PLANS)

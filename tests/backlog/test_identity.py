@@ -25,8 +25,7 @@ def origins(before, after):
     """For each new item, the number of the old one that it is, or "-"."""
     old, followed = edited(before, after)
     numbers = {todo.todo_id: str(number) for number, todo in enumerate(old.todos, 1)}
-    assert set(followed.removed) == numbers.keys() - followed.plan.details.keys()
-    return "".join(numbers.get(todo.todo_id, "-") for todo in followed.plan.todos)
+    return "".join(numbers.get(todo.todo_id, "-") for todo in followed.todos)
 
 
 LONG = "Totals round half up, in the currency of the receipt, and never through a float. " * 2
@@ -63,14 +62,14 @@ def test_which_items_are_the_same(before, after, expected):
 
 
 def test_a_close_call_about_finished_work_is_reported():
-    assert "read as new work" in edited("- [x] Test X", "- [ ] Test Y")[1].plan.not_carried[0]
-    assert "stay done" in edited("- [x] Test X", "- [ ] Test X fully")[1].plan.not_carried[0]
+    assert "read as new work" in edited("- [x] Test X", "- [ ] Test Y")[1].not_carried[0]
+    assert "stay done" in edited("- [x] Test X", "- [ ] Test X fully")[1].not_carried[0]
 
 
 def test_renumbering_keeps_ids_wherever_they_occur():
     before = "- [x] T1 Parse\n- [?] T2 Print (depends on T1)\n  - [ ] T3 Colours"
     after = "- [ ] T1 Fetch\n- [x] T2 Parse\n- [?] T3 Print (depends on T2)\n  - [ ] T4 Colours"
-    plan = edited(before, after)[1].plan
+    plan = edited(before, after)[1]
     assert [(todo.todo_id, todo.after) for todo in plan.todos] == [
         ("T1-2", ()),
         ("T1", ()),
@@ -143,11 +142,10 @@ def test_random_edits_never_repeat_or_lose_work():
         items = [{"words": ["Test", word(rng), word(rng)], "done": False} for _ in range(8)]
         seen, done, used = [], set(), set()
         for _ in range(10):
-            plan, removed = follow(seen, written(rng, items), done, used.__contains__)
+            plan = follow(seen, written(rng, items), done, used.__contains__)
             for item, todo in zip(items, plan.todos, strict=True):
                 assert todo.todo_id == item["id"] if "id" in item else todo.todo_id not in used, seed
                 item["id"], item["was_done"] = todo.todo_id, item["done"]
-            assert set(removed) == {one.todo_id for one in seen} - {item["id"] for item in items}
             seen, used = remember(plan), used | plan.details.keys()
             done |= {item["id"] for item in items if item["done"]}
             change(rng, items)
@@ -184,14 +182,13 @@ def old_todos(*statuses):
 @pytest.mark.parametrize("text", [OLD_PLAN, "# Title\n" + OLD_PLAN.replace("commit", "comit")])
 def test_a_goal_in_mid_plan_is_adopted(text):
     todos = old_todos("done", "done", "done", "open", "done", "open")
-    plan, covers, uncovered = adopt(todos, parse(text), {"task-2"}.__contains__)
+    plan, covers = adopt(todos, parse(text), {"task-2"}.__contains__)
     assert [(todo.todo_id, todo.status) for todo in plan.todos] == [
         ("task-1", "done"),
         ("task-2-2", "open"),
         (OLD_IDS[4], "done"),
     ]
     assert list(covers.values()) == [OLD_IDS[:2], OLD_IDS[2:4], OLD_IDS[4:5]]
-    assert uncovered == OLD_IDS[5:]
 
 
 def test_a_step_added_since_keeps_its_task_open():

@@ -166,7 +166,7 @@ def test_any_document_is_refused_or_read_whole_and_can_be_ticked():
             values.identifier(todo.todo_id)
             values.text(todo.text)
         ticked = tick(text.encode(), [mark for detail in plan.details.values() for mark in detail.marks])
-        after, removed = follow(remember(plan), read(ticked, "plan.md"), (), plan.details.__contains__)
-        assert (list(after.details), removed) == (list(plan.details), []), seed
+        after = follow(remember(plan), read(ticked, "plan.md"), (), plan.details.__contains__)
+        assert list(after.details) == list(plan.details), seed
         assert all(todo.status == "done" for todo in after.todos if plan.details[todo.todo_id].marks), seed
     assert outcomes == {NoTasks, LoopxError}

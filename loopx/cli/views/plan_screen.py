@@ -15,8 +15,9 @@ def screen(plan: Mapping[str, Any], width: int) -> Iterator[Text]:
     id_width = max((len(todo["todo_id"]) for todo in plan["todos"]), default=0)
     headings: list[str] = []
     for todo in plan["todos"]:
-        if todo["headings"] != headings and (headings := todo["headings"]):
-            yield one_line(width, (" > ".join(headings), "dim"))
+        if todo["headings"] and todo["headings"] != headings:
+            yield one_line(width, (" > ".join(todo["headings"]), "dim"))
+        headings = todo["headings"]
         label = (f"{todo['todo_id']:<{id_width}} ", "bold")
         yield one_line(width, f"{BOXES[todo['status']]} ", label, todo["title"], (_notes(todo), "dim"))
         if todo["verify"]:

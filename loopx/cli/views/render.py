@@ -6,9 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from loopx.cli.views import changes, lists, log_screen, plan_screen, report_screen
+from loopx.cli.views import changes, lists, log_screen, plan_screen, report_screen, status_screen
 from loopx.cli.views.lines import command, field, flat, line, one_line, word, wrapped
-from loopx.cli.views.status_screen import screen
 from loopx.runtime.reporting import words
 from loopx.runtime.reporting.patch_lines import LineKind, stretches
 
@@ -28,11 +27,14 @@ PATCH_STYLES: dict[LineKind, str] = {
 
 def lines(name: str, result: Result, width: int) -> list[Text]:
     shown = [line(("Dry run: nothing was changed.", "yellow"))] if result.get("dry_run") else []
+    is_settlement = "spent_slots" in result
     if set(result) != {"ok", "error"}:
         if name in changes.SENTENCES:
             shown.append(line(changes.sentence(name, result)))
+        elif is_settlement:
+            shown += _settlement(result, width)
         else:
-            shown += (_settlement if "spent_slots" in result else LAYOUTS.get(name, _fields))(result, width)
+            shown += LAYOUTS.get(name, _fields)(result, width)
     if error := result.get("error"):
         output = "" if result.get("check", {}).get("passed", True) else result["check"]["output"]
         message = f"{error['message']}\n{output}".rstrip().replace("\n", "\n  | ")
@@ -42,7 +44,7 @@ def lines(name: str, result: Result, width: int) -> list[Text]:
         ]
     steps = result.get("next_effect", {}).get("ordered_steps", ())
     # Every change points an agent to its next decision, which a person has no use for.
-    is_for_agent = name == "quota should-run" or "spent_slots" in result
+    is_for_agent = name == "quota should-run" or is_settlement
     if steps and (is_for_agent or steps[0]["kind"] != "should_run"):
         shown.append(line(("Next:", "dim")))
         for step in steps:
@@ -100,9 +102,9 @@ def _packet(packet: Result, width: int) -> Lines:
             "check": work.get("verify"),
             "more": work.get("more"),
             "last result": work.get("last_result"),
+            "more answers": work.get("more_answers"),
         }
         yield from _fields(details, width, 2)
-        yield from _fields({"more answers": work.get("more_answers")}, width, 2)
         for answer in work["gate_answers"]:
             yield field("owner", f"{answer['question']} -> {answer['decision']}. {answer['text']}", 2)
         yield from (field("earlier", f"{one['outcome']}: {one['evidence']}", 2) for one in work["attempts"])
@@ -135,7 +137,7 @@ def _settlement(result: Result, width: int) -> Lines:
     check = result.get("check")
     shown = {
         "receipts": [receipt["step_kind"] for receipt in result["receipts"]],
-        "check": (check and check["passed"] and f"passed: {check['command']}") or None,
+        "check": f"passed: {check['command']}" if check and check["passed"] else None,
         "created": result["created"],
         "observation": result.get("observation"),
         "note": result.get("stalled") or result.get("left_open"),
@@ -159,9 +161,9 @@ def _demo(result: Result, width: int) -> Lines:
     for entry in result["story"]:
         if entry["command"]:
             yield one_line(width, ("  $ ", "dim"), (entry["command"], "cyan"))
-        yield line(
-            ("    " if entry["command"] else "", ""), (entry["says"], "" if entry["command"] else "bold")
-        )
+            yield line("    ", entry["says"])
+        else:
+            yield line((entry["says"], "bold"))
 
 
 def _with_verdict(all_is_well: str) -> Callable[[Result, int], Lines]:
@@ -187,6 +189,10 @@ def _patch(result: Result, width: int) -> Lines:
         yield line(("\n".join(row.removesuffix("\r") for row in rows), PATCH_STYLES[kind]))
     if not result["text"]:
         yield line(("No change.", "dim"))
+
+
+def _schema(result: Result, width: int) -> Lines:
+    yield line(json.dumps(result.get("schema") or result["schemas"], indent=2))
 
 
 def _goal(result: Result, width: int) -> Lines:
@@ -220,7 +226,7 @@ def _created(result: Result, width: int) -> Lines:
 
 
 LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
-    "status": screen,
+    "status": status_screen.screen,
     "quota should-run": _packet,
     "todo list": lists.todos,
     "gate list": lists.gates,
@@ -244,7 +250,5 @@ LAYOUTS: dict[str, Callable[[Result, int], Lines]] = {
     "doctor": _with_verdict("The state is sound."),
     "replay": _with_verdict("Every decision came out the same."),
     **dict.fromkeys(("install", "heartbeat-prompt"), _verbatim),
-    "schema": lambda result, width: iter(
-        [line(json.dumps(result.get("schema") or result["schemas"], indent=2))]
-    ),
+    "schema": _schema,
 }

@@ -154,10 +154,12 @@ def _headline(goal: GoalStatusView) -> tuple[str, str]:
         return "closed", "green"
     if goal["state"] in ("paused", "throttled"):
         return goal["state"], "yellow"
-    if not goal["holders"] and any(need["kind"] == "stopped" for need in goal["needs_owner"]):
+    if goal["holders"]:
+        return "working", "green"
+    if any(need["kind"] == "stopped" for need in goal["needs_owner"]):
         return "needs you", "yellow"
-    if goal["holders"] or goal["should_run"]:
-        return "working" if goal["holders"] else "ready", "green"
+    if goal["should_run"]:
+        return "ready", "green"
     return ("needs you", "yellow") if goal["needs_owner"] else ("waiting", "blue")
 
 

@@ -109,7 +109,8 @@ def attempts(scene: Scene, subject: str) -> Iterator[Part]:
         if not (failed and subject == PLAN and attempt["outcome"] == "check-failed"):
             ending = ENDINGS.get(attempt["outcome"], f"it ended as {attempt['outcome']}")
             is_cut = " … " in attempt["evidence"]
-            yield Quote(f"An earlier attempt; {ending}", mask(_story(attempt)), more, 2, True, is_cut)
+            title, text = f"An earlier attempt; {ending}", mask(_story(attempt))
+            yield Quote(title, text, more, weight=2, keeps_end=True, is_partial=is_cut)
     if (stalls := state.guard(subject).stalls) > 1:
         yield f"{stalls} turns on it made no progress. Try another way."
     if loops := [signal["message"] for signal in episode["signals"] if signal["kind"] != "stalled"]:

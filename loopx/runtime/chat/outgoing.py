@@ -19,7 +19,7 @@ from loopx.runtime.views import excerpt
 from loopx.system import secrets
 
 CHANNEL = "chat"
-# Any words would decide these one way, whatever they said.
+# These need approve or reject: a reply in words would always count the same way, whatever it said.
 YES_OR_NO: tuple[GateCause, ...] = (*GRANTING, "agent_work", "check_passes", "long_wait")
 
 

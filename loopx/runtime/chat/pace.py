@@ -13,7 +13,7 @@ from loopx.control_plane.model.values import HOUR, iso
 SHORTEST_PAUSE = 2
 LONGEST_HOLD = HOUR
 SECONDS_PER_CALL, MOST_CREDIT = 300, 500
-# So much credit is kept from polls, for posts; and so much from polls that are not due, for those that are.
+# Credit in reserve: no poll may use the last 50 calls, and a poll that is not yet due not the last 250.
 KEPT_FOR_POSTS, KEPT_FOR_DUE_POLLS = 50, 250
 
 

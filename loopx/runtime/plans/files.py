@@ -84,6 +84,10 @@ def _patch(path: str, old: bytes, new: bytes) -> bool:
     return True
 
 
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
 def _swap(path: str, old: bytes, new: bytes) -> bool:
     """Rename a whole copy over it. The slow part comes first, so that the last look is as late as can be."""
     temporary, before = path + disk.TEMPORARY, os.stat(path)
@@ -95,12 +99,7 @@ def _swap(path: str, old: bytes, new: bytes) -> bool:
         os.chmod(temporary, stat.S_IMODE(before.st_mode))
         with open(path, "r+b") as file:  # for writing, so that a read-only plan is refused here too
             is_same = file.read() == old
-        now = os.stat(path)
-        if not is_same or (now.st_ino, now.st_mtime_ns, now.st_size) != (
-            before.st_ino,
-            before.st_mtime_ns,
-            before.st_size,
-        ):
+        if not is_same or _version(os.stat(path)) != _version(before):
             return False
         os.replace(temporary, path)
         return True

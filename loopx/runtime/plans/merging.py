@@ -1,5 +1,6 @@
 """Bringing a goal up to date with a plan that was read. The caller commits."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from loopx.backlog.items import Backlog, TodoItem
@@ -132,7 +133,7 @@ class PlanMerge:
         return edits
 
     def _said_to_old_release(self, todo: Todo) -> dict[str, Any]:
-        """For a todo that has no record of its item, whatever the file says now is news."""
+        """Release 0.1 kept no record of an item, so all that the file says now counts as a change."""
         return {"after": [name for name in todo.after if name in self.replaced]}
 
     def _own_items(self) -> dict[str, PlanItem]:
@@ -188,15 +189,14 @@ class PlanMerge:
             return
         state = self.state
 
-        def renamed(names: Any) -> list[str]:
+        def renamed(names: Iterable[str]) -> list[str]:
             return list(dict.fromkeys(filter(None, (self.replaced.get(name, name) for name in names))))
 
         for gate in list(state.gates.values()):
             if blocks := [name for name in renamed(gate.blocks) if name not in self.replaced]:
                 state.gates[gate.gate_id] = gate._replace(blocks=blocks)
-        for todo in [
-            todo for todo in state.todos.values() if not self.replaced.keys().isdisjoint(todo.after)
-        ]:
+        waiting = [todo for todo in state.todos.values() if not self.replaced.keys().isdisjoint(todo.after)]
+        for todo in waiting:
             after = [name for name in renamed(todo.after) if name != todo.todo_id]
             todos.link(state, todo._replace(after=after))
         old = [state.todos[name] for name in self.replaced]

@@ -1,4 +1,4 @@
-"""Ticking the plan straight after a command. It is apart so that a goal with no plan imports nothing more."""
+"""Ticking the plan after a command. Kept apart from `ticking`, so that a goal with no plan imports less."""
 
 from loopx.runtime.context import Context
 

@@ -31,7 +31,7 @@ def recognise(tx: Transaction, plan: Backlog, source: str) -> Recognised:
     ]
     done = {name for name in before if state.todos.require(name).status == "done"}
     followed = identity.follow(seen, plan, done, lambda name: state.todos.find(name) is not None)
-    return Recognised(followed.plan, before, {})
+    return Recognised(followed, before, {})
 
 
 def is_known(tx: Transaction, plan: Backlog, source: str) -> bool:

@@ -30,13 +30,13 @@ class Reading(NamedTuple):
 
 
 class Look(NamedTuple):
-    """The circumstances of a sync."""
+    """Who asks for a sync, and what they know of the file and of the agents."""
 
     is_approval: bool = False  # the owner asked for it, and so stands for the file as it is
     shares_tree: bool = True  # agents work in the tree that holds the file
-    is_agent_alive: Callable[[], bool] = lambda: False  # one may be, although its turn is settled
+    is_agent_alive: Callable[[], bool] = lambda: False  # an agent can still be running after its report
     reading: Reading | None = None  # saves parsing the file, if it is still the same
-    believed: str = ""  # the digest of a version that lost most of its items, and has stayed so
+    believed: str = ""  # the digest of a version to accept although it has lost most of its items
 
 
 class Synced(NamedTuple):
@@ -116,7 +116,7 @@ def _merge(ctx: Context, path: str, reading: Reading, look: Look) -> "PlanMerge"
 
 
 def _is_exposed(state: State, look: Look) -> bool:
-    """Whether an agent may have edited the file. While edits are held, it still has an agent's in it."""
+    """Whether the file may hold an agent's edits. It does for as long as any are held."""
     seen = state.plan_file
     if seen is None:
         return False

@@ -71,10 +71,10 @@ def _needs(report: "GoalReport") -> Iterator[str]:
 
 def _done(report: "GoalReport") -> list[str]:
     columns = ["Todo", "Proof", "Commit"] if report["branch"] else ["Todo", "Proof"]
-    rows = [
-        _row([_text(todo["title"]), _proof(todo), (todo["commit"] or "")[:10]][: len(columns)])
-        for todo in report["done"]
-    ]
+    rows = []
+    for todo in report["done"]:
+        cells = {"Todo": _text(todo["title"]), "Proof": _proof(todo), "Commit": (todo["commit"] or "")[:10]}
+        rows.append(_row([cells[column] for column in columns]))
     heading = [_row(columns), _row(["---"] * len(columns))]
     return _section("Landed" if report["branch"] else "Done", rows, heading)
 

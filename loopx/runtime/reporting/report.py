@@ -65,6 +65,7 @@ def build(log: TurnLog, stories: Sequence[Story], capabilities: Sequence[str]) -
 
 
 def _todo(log: TurnLog, todo: Todo, turns: list[int]) -> "ReportedTodo":
+    evidence = "" if todo.status == "open" else todo.evidence
     return {
         "todo_id": todo.todo_id,
         "title": log.titles.of_text(todo.text, todo.todo_id),
@@ -72,9 +73,7 @@ def _todo(log: TurnLog, todo: Todo, turns: list[int]) -> "ReportedTodo":
         "check": log.titles.mask(todo.verify) if todo.verify and not todo.verify_by_agent else None,
         "flags": list(todo.flags),
         "commit": todo.commit,
-        "evidence": ""
-        if todo.status == "open"
-        else cut_middle(log.titles.mask(todo.evidence), EVIDENCE_BYTES),
+        "evidence": cut_middle(log.titles.mask(evidence), EVIDENCE_BYTES),
         "turns": turns,
     }
 

@@ -91,10 +91,8 @@ def spending(state: State, facts: "CostFacts") -> str:
     doubts = [f"the cost of {words.count(unknown, 'turn')} is unknown"] if unknown else []
     if facts["is_estimate"]:
         doubts.append("that includes estimates")
-    return (
-        "; ".join([f"The goal has taken {turns} and {words.cost(totals.cost_usd, facts)}{budget}", *doubts])
-        + "."
-    )
+    taken = f"The goal has taken {turns} and {words.cost(totals.cost_usd, facts)}{budget}"
+    return "; ".join([taken, *doubts]) + "."
 
 
 def whereabouts(branch: "BranchView | None") -> list[str]:

@@ -110,10 +110,9 @@ class TurnLog:
             expiry = tx.state.expiry(turn) if is_live else turn.began_at
             end, is_running = min(tx.now, expiry), tx.now < expiry
         else:
-            # An abandoned turn is noticed whenever someone next looks, which may be days later.
-            end = (
-                min(story.reported_at, turn.expires_at) if turn.outcome == "abandoned" else story.reported_at
-            )
+            end = story.reported_at
+            if turn.outcome == "abandoned":  # that is noticed when someone next looks, perhaps days later
+                end = min(end, turn.expires_at)
             is_running = tx.now < story.reported_at + LONGEST_LINGER_SECONDS and self._lingers(turn)
         return {
             "number": turn.number,
@@ -136,7 +135,7 @@ class TurnLog:
         }
 
     def _lingers(self, turn: Turn) -> bool:
-        """Whether its agent has yet to end, or the cost that most hosts tell only then is yet to be kept."""
+        """Whether its agent is still running, or has ended with a cost that the turn does not hold yet."""
         path = self.transcript(turn)
         if (session := record.load(path) if path else None) is None:
             return False
