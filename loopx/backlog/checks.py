@@ -11,6 +11,16 @@ from loopx.backlog.report import ImportReport
 # The command opens the line, or follows a short name and a colon.
 _COMMAND = re.compile(r"(?:[^`:：]{1,40}[:：][* ]*)?(`{1,3})(?!`)([^`]+)\1[^`]*")
 _ENDLESS = re.compile(r"[-:]watch(?![\w-]*=false)\b|\b(?:run|p?npm|yarn|make) (?:dev|start|serve)(?!\S)")
+_STATEMENT = re.compile(
+    r"""(?:
+        \\. | '[^']*' | "(?:\\.|[^"\\])*+"  # an escape or a quote may hold a line's end
+        | (?<!\S)\#[^\n]*                   # a comment may hold a lone quote
+        | (?:&&|\|)\s*                      # after these the statement goes on
+        | <<.*                              # from a here-document on, nothing is split
+        | [^\n]
+    )++""",
+    re.VERBOSE | re.DOTALL,
+)
 _SHELLS = ("", "sh", "bash", "zsh", "shell", "console")
 
 
@@ -19,8 +29,13 @@ def combine(checks: Iterable[str]) -> str | None:
     commands = [check for check in checks if check]
     if len(commands) < 2:
         return commands[0] if commands else None
-    # A comment would swallow a bracket on the same line.
-    return " && ".join(f"({command}\n)" if "#" in command else f"({command})" for command in commands)
+    return " && ".join(map(_in_subshell, commands))
+
+
+def _in_subshell(command: str) -> str:
+    opening = "( " if command.startswith("(") else "("  # where sh is bash, `((` begins arithmetic
+    closing = "\n)" if "#" in command else ")"  # a comment would swallow a bracket on the same line
+    return opening + command + closing
 
 
 def goal_check(headings: Iterable[Heading], report: ImportReport) -> str | None:
@@ -62,4 +77,12 @@ def _script(code: str) -> str:
     lines = [line[2:] for line in lines if line.startswith("$ ")] or lines  # a transcript also shows output
     if len(lines) < 2:
         return "".join(lines).strip()
-    return "sh -ec " + shlex.quote("\n".join(lines))
+    *earlier, last = _STATEMENT.findall("\n".join(lines))
+    return "sh -ec " + shlex.quote("\n".join([*map(_stopping_on_failure, earlier), last]))
+
+
+def _stopping_on_failure(statement: str) -> str:
+    """`sh -e` goes on after a failure of `a` in `a && b`, and after that of `! a`."""
+    is_exempt = "&&" in statement or statement.lstrip().startswith("! ")
+    is_case_branch = ";;" in statement  # no command may follow that
+    return f"{statement}\ntest $? -eq 0" if is_exempt and not is_case_branch else statement

@@ -235,6 +235,29 @@ def test_the_goals_check_passes_if_every_command_does(section, passes):
     assert (subprocess.run(check, shell=True).returncode == 0) == passes
 
 
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    ("commands", "passes"),
+    [
+        ("false && true\ntrue", False),
+        ("false &&\n  true  # it's the build\ntrue", False),
+        ("false \\\n  && true\ntrue", False),
+        ("! true\ntrue", False),
+        ("true && true\n! false\nfalse && true || true\ntrue", True),
+        ("if false && true; then\n  false\nfi\nif true && true\nthen true\nfi", True),
+        ("for x in a b; do\n  test $x = b && true\ndone", False),
+        ("case a in\na) true && true ;;\nesac", True),
+        ("x='a && b\nc'\ntest $(echo \"$x\" | wc -l) = 2", True),
+        ("x=$(wc -l <<END\na && b\nEND\n)\ntest $x = 1", True),
+        ("(cd / && true)", True),
+        ("(false)", False),
+    ],
+)
+def test_no_failure_in_a_block_of_commands_is_passed_over(shell, commands, passes):
+    check = parse(f"## Task 1: A\n## Validation Commands\n```sh\n{commands}\n```\n- `true`").verify
+    assert (subprocess.run([shell, "-c", check]).returncode == 0) == passes
+
+
 @pytest.mark.parametrize(
     "section",
     [

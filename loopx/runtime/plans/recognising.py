@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopx.backlog import adoption, identity
+from loopx.backlog import adoption, checks, identity
 from loopx.backlog.items import Backlog
 from loopx.control_plane.model.plan_records import PlanItem, item_key
 from loopx.control_plane.model.records import Todo
@@ -93,10 +93,8 @@ def _with_old_checks(adopted: adoption.Adopted, old: dict[str, Todo]) -> Backlog
     items = []
     for item in adopted.plan.todos:
         steps = [old[name] for name in adopted.covers[item.todo_id] if name in old and name != item.todo_id]
-        checks = [todo.verify for todo in steps if todo.verify and not todo.verify_by_agent]
-        if checks and not item.verify:
-            item = item._replace(verify=" && ".join(f"({check})" for check in checks))
-        items.append(item)
+        given = [todo.verify for todo in steps if todo.verify and not todo.verify_by_agent]
+        items.append(item._replace(verify=item.verify or checks.combine(given)))
     return adopted.plan._replace(todos=items)
 
 
