@@ -1,10 +1,11 @@
-"""Name whatever in a Markdown plan looks like work, and is not read as a todo."""
+"""Name what in a Markdown plan looks like work and is no todo, and what is a todo but may not be work."""
 
 import re
 from collections.abc import Iterable
 
 from loopx.backlog import markdown, words
 from loopx.backlog.outline import BOX, Heading, ListEntry, Outline, with_ancestors
+from loopx.backlog.progress import box_status
 from loopx.backlog.report import ImportReport
 
 _LOOKS_TICKABLE = re.compile(r"(?:\s*\|.*|.*(?<!\\)[-*+]\s|[\s>*+#•\u2013\d.)-]*)(?:\[[ xX-]?\](?!\()|[☐☑☒])")
@@ -32,6 +33,30 @@ def report_rest(outline: Outline, tasks: set[Heading], items: set[ListEntry], re
             elif not entry.parent and (is_missed or entry.list_lines in lists):
                 report.add("Bullets without a checkbox, not todos", f"line {entry.line}")
     _report_markup(outline, tasks, report)
+
+
+def report_checklists(outline: Outline, items: Iterable[ListEntry], report: ImportReport) -> None:
+    """Only a word tells an acceptance checklist from work, and no list of words is complete.
+
+    So checkboxes without ids are in doubt unless a heading says that they are work, or they fill most of
+    the file. They are always in doubt under a heading that speaks of criteria or of a checklist.
+    """
+    sections = {heading for heading in outline.headings[1:] if heading is not outline.title}
+    boxes = [one for one in items if one.tick is not None and not one.has_id and one.heading in sections]
+    unannounced = {heading for heading in sections if not _announces_work(heading)}
+    their_lines = {line for box in boxes if box.heading in unannounced for line in range(box.line, box.end)}
+    written = {number for number, line in enumerate(outline.lines, 1) if line.strip()}
+    doubtful = {heading for heading in sections if words.MAY_BE_CRITERIA.search(heading.text)}
+    if 2 * len(their_lines & written) < len(written):
+        doubtful |= unannounced
+    kind = 'Checklists read as todos (if one is not work, call it "Acceptance criteria")'
+    for box in boxes:
+        if box.heading in doubtful and box_status(box) == "open":
+            report.add(kind, f"line {box.heading.line}")
+
+
+def _announces_work(heading: Heading) -> bool:
+    return "work" in heading.roles or any(one.label and one.label.word for one in heading.lineage())
 
 
 def _report_markup(outline: Outline, tasks: Iterable[Heading], report: ImportReport) -> None:

@@ -79,6 +79,11 @@ class ListEntry:
         return "\n".join([self.text, *self.notes])
 
     @property
+    def has_id(self) -> bool:
+        """Its own, or that of an item that it is nested in."""
+        return any(one.label and one.label.is_id for one in self.lineage())
+
+    @property
     def export_comment(self) -> str:
         return next((comment for comment in self.comments if comment.startswith("loopx todo_id=")), "")
 

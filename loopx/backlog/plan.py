@@ -28,6 +28,7 @@ from loopx.backlog.report import ImportReport, NoTasks, invalid
 from loopx.control_plane.model import values
 
 _MAX_SLUG = 20
+_LOOSE_CHECKS = "Checks that do not end their paragraph, kept as text only"
 
 
 class _Content(NamedTuple):
@@ -183,6 +184,8 @@ class _Reader:
         for block in (block for heading in content.headings for block in heading.blocks):
             if block.type == "inline" and (check := outline.CHECK.search(block.content)):
                 found.append(check[2].replace("\n", " ").strip())
+        if sum(len(re.findall(outline.CHECK_START, text)) for text in prose) > len(found):
+            self.report.add(_LOOSE_CHECKS, f"line {task.line}")
         priority = outline.PRIORITY.search(task.text)
         text = f"{task.text}\n\n{body}".strip()
         todo = TodoItem(self.ids[task], text, priority=priority[2].upper() if priority else "P2")
@@ -192,7 +195,7 @@ class _Reader:
     def _item(self, entry: ListEntry) -> tuple[TodoItem, progress.ItemState, str]:
         text = entry.full_text
         if re.search(outline.CHECK_START, text):
-            self.report.add("Checks that do not end their paragraph, kept as text only", f"line {entry.line}")
+            self.report.add(_LOOSE_CHECKS, f"line {entry.line}")
         if following := self.around.following.get(entry):
             text += f"\n\n{following}"
         todo = TodoItem(self.ids[entry], text, priority=entry.priority, verify=checks.combine(entry.checks))

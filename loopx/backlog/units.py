@@ -31,6 +31,7 @@ def choose(outline: Outline, name: str, report: ImportReport) -> list[Unit]:
     _absorb_notes(outline.entries, set(items))
     numbering.place_entries(items)
     doubts.report_rest(outline, {unit for unit in chosen if isinstance(unit, Heading)}, set(items), report)
+    doubts.report_checklists(outline, items, report)
     return sorted(chosen, key=lambda unit: unit.line)
 
 
@@ -56,10 +57,6 @@ def _work(boxes: list[ListEntry]) -> list[ListEntry]:
     ]
 
 
-def _has_id(entry: ListEntry) -> bool:
-    return any(one.label and one.label.is_id for one in entry.lineage())
-
-
 def _series(headings: Iterable[Heading]) -> Counter[str]:
     return Counter(heading.place.series for heading in headings if heading.place)
 
@@ -67,7 +64,7 @@ def _series(headings: Iterable[Heading]) -> Counter[str]:
 def _tasks(outline: Outline, work: list[ListEntry], report: ImportReport) -> list[Heading]:
     """The headings that are one todo each: tasks, steps, and phases that have no smaller unit."""
     with_work = with_ancestors(entry.heading for entry in work)
-    with_ids = with_ancestors(entry.heading for entry in work if _has_id(entry))
+    with_ids = with_ancestors(entry.heading for entry in work if entry.has_id)
     ticked, sizes = _series(with_work), _series(outline.headings)
     # A few checkboxes in the chapters of a design do not make its chapters the work.
     named = _series(one for one in with_work if one.label and one.label.kind != "other")
@@ -114,7 +111,7 @@ def _items(work: list[ListEntry], tasks: list[Heading]) -> list[ListEntry]:
     """The checkboxes outside tasks. Beside tasks, or items with ids, a loose checklist is context."""
     inside, series = set(tasks), _series(tasks)
     free = [entry for entry in work if inside.isdisjoint(entry.heading.lineage())]
-    with_ids = [entry for entry in free if _has_id(entry)]
+    with_ids = [entry for entry in free if entry.has_id]
     if not series and 2 * len(with_ids) <= len(free):
         return free
     kept = {entry.heading for entry in with_ids}

@@ -75,6 +75,10 @@ SAYS_DONE = re.compile(
     rf"(?i)(?:^|: )\W{{0,3}}[✅✔✓☑]|[✅✔✓☑]\W{{0,9}}(?:$|\d|{_DONE})|^[\d. ]*+~~.+~~(?:$| [—–-])"
     rf"|[(\[（—–:-] ?\*{{0,2}}(?:{_DONE})\*{{0,2}}(?:[)\]）]|$| - )"
 )
+# Found anywhere in a heading these are only a doubt: "Phase 2: Search criteria" is work.
+MAY_BE_CRITERIA = re.compile(
+    rf"(?i){_CRITERIA}|check ?list|чек-?лист|[检檢确確][查认認]清[单單]|チェックリスト|체크리스트"
+)
 STATUS_DONE = re.compile(rf"(?im)^\W{{0,6}}(?:status|estado|statut|статус|状态|状態)\W{{1,9}}(?:{_DONE})\b")
 SAYS_OPTIONAL = re.compile(rf"(?i)[(\[（](?:{_OPTIONAL})[)\]）]|^\W{{0,3}}(?:{_OPTIONAL})\**:")
 _DEPENDS = (

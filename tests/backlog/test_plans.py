@@ -137,6 +137,10 @@ def test_the_unit_is_what_the_author_calls_a_task(text, expected):
         ("## 1. x\n- [ ] A\n## 2. y\n- [ ] B\n## 3. C\nz", "ABC", "without checkboxes"),
         ("## Task 1: A\n## Task 3: B", "AB", "out of sequence"),
         ("## Phase 1\n- [ ] A\n## Launch\n- [ ] B", "AB", "may start at once"),
+        ("## Tasks\n- [ ] A\n## Sign-off\n- [ ] B", "AB", "Checklists read as todos"),
+        ("## Board\nOne.\nTwo.\n## Every week\n- [ ] A", "A", "Checklists read as todos"),
+        ("## Phase 1\n- [ ] A\n### Phase 1 success criteria\n- [ ] B", "AB", "Checklists read as todos"),
+        ("## Task 1: A\nVerify: `make` passes", "A", "kept as text only"),
         ("## Done\n- [x] A\n## To do\n- x", "A", "Bullets without a checkbox"),
         ("## Task 1: A\n```md\n```sh\nx\n```\ny", "A", "inner one ends early"),
     ],
@@ -318,6 +322,21 @@ def test_a_status_in_code_says_nothing_of_the_task():
 def test_a_command_in_a_sentence_is_not_a_check():
     plan = parse("## Validation Commands\n- `make`: fast\n\n> Note: `make all` is left out.\n## Task 1: A")
     assert plan.verify == "make" and "not run" in notes(plan)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Shop\nOne.\nTwo.\nThree.\n- [ ] A",
+        "## Soon\n- [ ] A\n- [ ] B\n## Some day\n- [ ] C",
+        "## Why\nOne.\nTwo.\n## Tasks\n### Web\n- [ ] A",
+        "## Why\nOne.\nTwo.\n## Checklist\n- [ ] T001 A",
+        "## Tasks\n- [ ] A\n## Sign-off\n- [x] B",
+        "## Task 1: A\nVerify: `make`\n- [ ] x verify: `make`",
+    ],
+)
+def test_what_is_clearly_work_raises_no_doubt(text):
+    assert notes(parse(text)) == ""
 
 
 def test_only_a_plain_list_is_read_without_a_doubt():
