@@ -86,6 +86,7 @@ class ProcessTree:
                 candidate = psutil.Process(pid)
                 if not is_running(candidate):
                     continue
+                candidate.create_time()  # psutil keeps it, so that `_send` can ask after the process has gone
                 children.setdefault(candidate.ppid(), []).append(candidate)
                 if self._bears_a_sign(candidate):
                     self._members[pid] = candidate
@@ -143,7 +144,8 @@ def is_running(process: "psutil.Process") -> bool:
 def _send(members: "list[psutil.Process]", number: int) -> None:
     import psutil
 
-    for member in members:
+    # Parents first, or a shell would see its command end and start the next one.
+    for member in sorted(members, key=lambda member: (member.create_time(), member.pid)):
         with suppress(psutil.Error):
             member.send_signal(number)  # psutil makes sure that the id has not been reused
 
