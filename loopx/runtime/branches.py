@@ -9,8 +9,9 @@ from loopx.control_plane.model.records import Goal, Todo
 from loopx.control_plane.model.values import fingerprint
 from loopx.runtime import checks
 from loopx.runtime.context import Context
-from loopx.runtime.run_settings import PROJECT_FILE, RunSettings
+from loopx.runtime.run_settings import RunSettings
 from loopx.store import discovery
+from loopx.store.discovery import PROJECT_FILE
 from loopx.system import disk
 from loopx.system.process import Finished
 from loopx.workspace.checks import Check as WorkspaceCheck

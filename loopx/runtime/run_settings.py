@@ -13,9 +13,8 @@ from loopx.control_plane.transitions.leases import DEFAULT_TTL
 from loopx.errors import LoopxError, usage
 from loopx.runtime.options import Capabilities, Ttl, Unordered
 from loopx.runtime.signature import OWNERS_OWN, Parameter, options_in
+from loopx.store.discovery import PROJECT_FILE
 from loopx.system import secrets, settings
-
-PROJECT_FILE = "loopx.toml"
 
 
 def host_list(text: str) -> list[HostName]:

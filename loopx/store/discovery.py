@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from loopx.errors import LoopxError
@@ -10,6 +11,8 @@ from loopx.store import files
 from loopx.system import disk
 
 NAME = ".loopx"
+PROJECT_FILE = "loopx.toml"
+MANIFESTS = ("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml", "Gemfile")
 
 
 class Found(NamedTuple):
@@ -100,6 +103,18 @@ def nearest(cwd: str) -> Found | None:
             return Found(project, _named_by(path))
         if files.holds_state(path):
             return Found(project, path)
+    return None
+
+
+def subproject(cwd: str) -> str | None:
+    """The nearest folder with settings, or else with a manifest, if that is below its repository's top."""
+    if (top := worktree(cwd)) is None:
+        return None
+    folders = list(takewhile(lambda folder: is_within(folder, top), _upward(cwd)))
+    for names in ((PROJECT_FILE,), MANIFESTS):
+        for folder in folders:
+            if any(os.path.isfile(os.path.join(folder, name)) for name in names):
+                return None if folder == top else folder
     return None
 
 

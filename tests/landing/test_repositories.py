@@ -43,13 +43,36 @@ def test_an_agent_that_commits_stashes_or_switches_branch(project):
 def test_a_project_in_a_subfolder_with_a_submodule(project, tmp_path):
     library = new_repository(tmp_path / "library", {"lib.txt": "one\n"})
     project.git("submodule", "add", str(library), "app/vendor")
-    project.commit({"app/PLAN.md": "- [ ] Use it\n"})
+    project.commit({"app/PLAN.md": "- [ ] Use it\n", "app/go.mod": "module app\n"})
     shutil.rmtree(project.project / ".loopx")
     project.project /= "app"
     agent = f"cp vendor/lib.txt used; echo edit >> PLAN.md; {DONE}"
     project("run --git --goal-id g --plan PLAN.md --verify 'test -f vendor/lib.txt' --agent-cmd", agent)
     assert project.git("diff", "--name-only", "main", BRANCH) == "app/used"
     assert project.on_branch("app/used") == "one"
+
+
+@pytest.mark.parametrize(
+    ("files", "plan", "has_goal", "made"),
+    [
+        (["app/package.json"], "PLAN.md", False, "app/made"),
+        (["app/loopx.toml", "app/src/setup.py"], "PLAN.md", False, "app/made"),
+        ([], "PLAN.md", False, "made"),
+        (["app/package.json", "loopx.toml"], "PLAN.md", False, "made"),
+        (["app/package.json"], "../../PLAN.md", False, "made"),
+        (["app/package.json"], "PLAN.md", True, "made"),
+    ],
+)
+def test_which_folder_is_the_project_of_a_run_below_the_top(project, files, plan, has_goal, made):
+    texts = {name: "{}" if name.endswith(".json") else "" for name in files}
+    project.commit({**texts, "PLAN.md": "- [ ] Make it\n", "app/src/PLAN.md": "- [ ] Make it\n"})
+    if not has_goal:
+        shutil.rmtree(project.project / ".loopx")
+    project.project /= "app/src"
+    options = f"--git --goal-id g --plan {plan} --setup true --verify 'test -f made'"
+    project(f"run {options} --agent-cmd", f"touch made; {DONE}")
+    assert project.git("diff", "--name-only", "main", BRANCH) == made
+    assert project("report")["goal_id"] == "g"
 
 
 def test_two_plans_run_at_once(project):

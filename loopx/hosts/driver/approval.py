@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from loopx.errors import LoopxError
 from loopx.runtime import projects, runs
 from loopx.runtime.context import Context
-from loopx.runtime.run_settings import PROJECT_FILE
 from loopx.store import discovery
+from loopx.store.discovery import PROJECT_FILE
 from loopx.system import disk, settings
 
 HELD = (

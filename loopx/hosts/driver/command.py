@@ -48,6 +48,7 @@ def run(
     Example: loopx run --plan PLAN.md --host claude,codex --verify "pytest -q" --max-cost-usd 20
     """
     ctx.require_owner("start a run")
+    ctx = goal_choice.in_subproject(ctx, flags.get("plan"))
     project = ProjectSettings(ctx)
     text = project.text()
     settings = _resolve(ctx, {**flags, "host_arguments": host_arguments}, text)
@@ -138,6 +139,8 @@ def _prepare(ctx: Context, settings: Resolved, project: ProjectSettings, progres
     """Bring the goal up to date with its project and its settings."""
     ctx.store.protect()
     projects.take_in(ctx)
+    if not os.path.samefile(root := ctx.work_root(ctx.peek()), ctx.cwd):
+        progress.say_all([f"the project is {root}: agents and checks start at its top"])
     progress.say_all(terms.apply(ctx, settings))
     with ctx.write() as tx:
         if project.is_held():

@@ -16,6 +16,16 @@ from loopx.system import secrets
 LEAST_TURNS, TURNS_PER_TODO = 200, 3
 
 
+def in_subproject(ctx: Context, plan: str | None) -> Context:
+    """In a repository with no goal yet, a folder that is a project of its own gets the state."""
+    folder = None if ctx.named_directory or ctx.store_url else discovery.subproject(ctx.cwd)
+    if folder is None or not discovery.is_within(os.path.normpath(os.path.join(ctx.cwd, plan or "")), folder):
+        return ctx
+    if any(projects.belongs_here(ctx, goal) for goal in _goals(ctx)):
+        return ctx
+    return ctx.derive(state_dir=os.path.join(discovery.in_main_worktree(folder), discovery.NAME))
+
+
 def for_project(ctx: Context, plan_path: str | None, *, may_create: bool) -> Context:
     """The context whose state is this project's own. A plan does not go to state from further up."""
     if not may_create or ctx.named_directory or ctx.store_url:
