@@ -1,12 +1,12 @@
 """Our own Markdown checklist, which reads back exactly."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 from loopx.backlog import outline
-from loopx.backlog.items import TodoItem
+from loopx.backlog.items import Detail, Place, TodoItem
 from loopx.backlog.report import invalid
 from loopx.control_plane.model import values
 from loopx.errors import LoopxError
@@ -25,6 +25,8 @@ _FIELDS: dict[str, Callable[[Any], None]] = {
     "not_before": values.between(0),
     "evidence": values.evidence,
 }
+# A todo's place in a numbered plan has fields of its own in the comment.
+_ORDER = re.compile(r" (?:place=(?P<series>[\w.]+):(?P<rank>[0-9]{1,9})|(?P<word>optional|never-waits))(?= )")
 _DEFAULTS = TodoItem._field_defaults
 _ESCAPES = (
     (re.compile(r"\\|&(?=#)|(?<=<)!(?=--)"), lambda found: "\\" + found[0]),
@@ -51,9 +53,20 @@ def restore(todo: TodoItem, entry: outline.ListEntry) -> TodoItem:
     return todo._replace(text=_ESCAPED.sub(lambda found: found[1] or chr(int(found[2])), todo.text), **fields)
 
 
+def restore_order(detail: Detail, entry: outline.ListEntry) -> Detail:
+    found = list(_ORDER.finditer(f"{entry.export_comment} "))
+    places = [Place(one["series"], int(one["rank"])) for one in found if one["series"]]
+    words = {one["word"] for one in found}
+    return detail._replace(
+        places=[*detail.places, *places],
+        waits="never-waits" not in words,
+        is_optional=detail.is_optional or "optional" in words,
+    )
+
+
 def _fields(entry: outline.ListEntry) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    for pair in entry.export_comment.split()[1:]:
+    for pair in _ORDER.sub("", f"{entry.export_comment} ").split()[1:]:
         key, _, value = pair.partition("=")
         try:
             many = _DEFAULTS.get(key) == ()
@@ -67,12 +80,13 @@ def _fields(entry: outline.ListEntry) -> dict[str, Any]:
     return fields
 
 
-def write(title: str, todos: Iterable[TodoItem]) -> str:
+def write(title: str, todos: Iterable[TodoItem], details: Mapping[str, Detail]) -> str:
     """A checklist that reads back as the same todos. What it shows is stored once, so edits count."""
-    return f"# {_escape(' '.join(title.split()))}\n\n" + "".join(map(_item, todos))
+    items = (_item(todo, details.get(todo.todo_id, Detail())) for todo in todos)
+    return f"# {_escape(' '.join(title.split()))}\n\n" + "".join(items)
 
 
-def _item(todo: TodoItem) -> str:
+def _item(todo: TodoItem, detail: Detail) -> str:
     fields = {key: getattr(todo, key) for key in _FIELDS}
     check = ""
     verify = todo.verify
@@ -83,6 +97,11 @@ def _item(todo: TodoItem) -> str:
         words = value if _DEFAULTS.get(key) == () else [value]
         if words and value != _DEFAULTS.get(key):
             pairs.append(f"{key}={','.join(quote(str(word), safe='/:*') for word in words)}")
+    pairs += [f"place={place.series}:{place.rank}" for place in detail.places]
+    if detail.places and not detail.waits:
+        pairs.append("never-waits")
+    if detail.is_optional:
+        pairs.append("optional")
     text = re.sub(r"\n(?!\n)", "\n  ", _escape(todo.text))
     return f"- [{_TICKS[todo.status]}] [{todo.priority}] {text} <!-- loopx {' '.join(pairs)} -->\n{check}"
 

@@ -173,6 +173,8 @@ class _Reader:
                 Part(one.old_id, one.title, one is unit, progress.box_status(one)) for one in content.entries
             ],
         )
+        if isinstance(unit, ListEntry) and is_exported:
+            detail = checklist.restore_order(detail, unit)
         todo = todo._replace(status=state.status, after=todo.after or stated.after)
         return Node(where, todo, parents, state.hold, detail=detail)
 

@@ -51,13 +51,17 @@ def export(
 
 def _checklist(tx: Transaction) -> bytes:
     from loopx.backlog import checklist
-    from loopx.backlog.items import TodoItem
+    from loopx.backlog.items import Detail, Place, TodoItem
 
     todos = sorted(chain(tx.state.todos.values(), archived(tx, "todo")), key=lambda todo: todo.serial)
     # Importing the file would give an agent's check the owner's rights.
     todos = [todo._replace(verify=None) if todo.verify_by_agent else todo for todo in todos]
     items = (TodoItem(*(getattr(todo, name) for name in TodoItem._fields)) for todo in todos)
-    return checklist.write(tx.state.goal.objective, items).encode()
+    details = {}
+    for todo in todos:
+        places = [] if tx.state.goal.unordered else [Place(*place) for place in todo.places.items()]
+        details[todo.todo_id] = Detail(places=places, waits=todo.waits, is_optional=todo.is_optional)
+    return checklist.write(tx.state.goal.objective, items, details).encode()
 
 
 @command

@@ -171,12 +171,12 @@ todos = st.builds(
 @given(texts, st.lists(todos, min_size=1, max_size=3, unique_by=lambda todo: todo.todo_id))
 @example("Plan", [TodoItem("a", "a\n*\xa0b")])
 def test_an_export_reads_back_exactly(title, items):
-    assert parse(write(title, items)).todos == items
+    assert parse(write(title, items, {})).todos == items
 
 
 def test_an_export_is_readable_and_edits_count():
     todo = TodoItem("a", "Write it\n\n- in `C`", after=["b"], verify="make")
-    text = write("Plan", [todo])
+    text = write("Plan", [todo], {})
     assert text == (
         "# Plan\n\n- [ ] [P2] Write it\n\n  \\- in `C` <!-- loopx todo_id=a after=b -->\n  - verify: `make`\n"
     )

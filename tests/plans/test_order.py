@@ -31,6 +31,27 @@ def test_parallel_neighbours_start_together_and_the_rest_waits(spec):
     assert spec("replay")["mismatches"] == []
 
 
+def test_a_markdown_export_keeps_the_order(spec):
+    spec("export --markdown --output copy.md"), spec("goal create Copy --goal-id copy")
+    spec.env["LOOPX_GOAL_ID"] = "copy"
+    spec("todo import copy.md")
+    assert taken(spec, "a", "b") == ["T001", None]
+    spec("settle --agent-id a --outcome done")
+    assert taken(spec, "a", "b", "c") == ["T002", "T003", None]
+
+
+def test_an_export_keeps_optional_items_and_stated_dependencies(world):
+    items = ["] 1. Schema", "]* 2. Tests", "] 3. Reader", "] 4. Manual (depends on 1)", "] 5. Release"]
+    plan = "".join(f"- [ {item}\n" for item in items)
+    write(world, plan), world("todo import PLAN.md"), world("export --markdown --output copy.md")
+    world("goal create Copy --goal-id copy"), world("todo import copy.md --goal-id copy")
+    for goal in ("g", "copy"):
+        world.env["LOOPX_GOAL_ID"] = goal
+        assert taken(world, "a", "b") == ["1", None]
+        world("settle --agent-id a --outcome done")
+        assert set(taken(world, "a", "b", "c", "d")) == {"2", "3", "4", None}
+
+
 def test_every_view_says_what_a_todo_waits_for(spec):
     spec("todo update T004 --required-capability credentials --priority P0")
     assert "waits for T001" in spec("explain --todo-id T004")["todo"]["reason"]
