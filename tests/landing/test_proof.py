@@ -28,6 +28,23 @@ def test_it_is_refused_in_the_owners_tree_too_even_after_a_turn_left_it_red(proj
     assert project.shown("todo-1")["status"] == "open"
 
 
+def test_in_the_owners_tree_it_binds_once_it_has_passed_as_a_todos_own_check(project):
+    project.commit({"a.txt": "BROKEN\n"})
+    project("goal set --verify", CHECK)
+    project.todo("mend", f"echo fine > a.txt; {DONE}", f'--verify "{CHECK}"')
+    project.todo("break", f"{BREAK}; {DONE}")
+    project("run --max-turns 2 --no-git --agent-cmd", 'sh "$OUT/agent.sh"')
+    assert [project.shown(name)["status"] for name in ("mend", "break")] == ["done", "open"]
+
+
+@pytest.mark.parametrize("where", ["--git", "--no-git"])
+def test_a_passing_check_does_not_overrule_an_agent_that_reported_more_to_do(project, where):
+    project.add("a", "--verify 'test -s part'")
+    agent = 'echo >> part; echo one >> "$OUT/turns"; loopx settle --outcome progress --evidence $$'
+    project(f"run --max-turns 2 {where} --agent-cmd", agent)
+    assert (project.turns(), project.shown("todo-1")["status"]) == (["one", "one"], "open")
+
+
 @pytest.mark.parametrize("how", ["flag", "file"])
 def test_verify_each_can_be_lifted(project, how):
     project("goal set --verify", CHECK)

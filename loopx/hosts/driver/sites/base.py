@@ -111,9 +111,3 @@ def too_slow(goal: Goal) -> LoopxError:
         f"the goal's check took over {goal.check_timeout:g} seconds before any work was done",
         "Give it longer with `loopx goal set --check-timeout 30m`, or choose a quicker one with --verify.",
     )
-
-
-def was_cut_short(state: State, subject: str) -> bool:
-    """False if the last agent said that the work is not done, which a passing check must not overrule."""
-    turns = [one["outcome"] for one in state.guard(subject).attempts if one["outcome"] != "check-failed"]
-    return not turns or turns[-1] not in ("progress", "no-progress", "blocked")

@@ -130,13 +130,14 @@ class _SharedTree:
             if not own["passed"]:
                 raise checks.CheckFailed(own)
         command = self._ctx.peek().verify
-        if command and self._site.rules.verify_each and not (own and own["command"] == command):
-            flags += self._keep_green(command, expects_red=report.expects_red)
+        if command and self._site.rules.verify_each:
+            [first] = [own] if own and own["command"] == command else self.check([command])
+            flags += self._keep_green(first, expects_red=report.expects_red)
         return _Proof(own, flags)
 
-    def _keep_green(self, command: str, *, expects_red: bool) -> list[Flag]:
-        is_binding = _is_green(self._ctx) and not expects_red
-        [first] = self.check([command])
+    def _keep_green(self, first: "Check", *, expects_red: bool) -> list[Flag]:
+        """`first` is a run of the goal's check on the finished work. A failure that binds is run again."""
+        command, is_binding = first["command"], _is_green(self._ctx) and not expects_red
         [last] = self.check([command]) if is_binding and not first["passed"] else [first]
         if is_binding and not last["passed"]:
             raise checks.broke_goal_check(last)

@@ -12,7 +12,7 @@ from loopx.control_plane.model.vocabulary import Flag
 from loopx.control_plane.transitions import turns
 from loopx.errors import LoopxError
 from loopx.hosts.driver.sites import silence
-from loopx.hosts.driver.sites.base import PROVED, Rules, was_cut_short
+from loopx.hosts.driver.sites.base import PROVED, Rules
 from loopx.hosts.driver.sites.messages import commit_message
 from loopx.runtime import branches, checks
 from loopx.runtime.context import Context
@@ -97,7 +97,9 @@ class TurnWorktree:
 
     def is_done_already(self) -> bool:
         with self._ctx.read() as tx:
-            is_candidate = self._worktree.restored and was_cut_short(tx.state, self._turn.subject)
+            is_candidate = self._worktree.restored and silence.was_cut_short(
+                tx.state.guard(self._turn.subject)
+            )
         command = silence.owners_check(self._ctx, self._turn) if is_candidate else None
         if not command or self.has_conflicts or self._passes_on_tip(command):
             return False

@@ -29,6 +29,12 @@ def count_idle_pass(ctx: Context, turn: Turn) -> None:
         _store(ctx, turn, idle_passes=found[1].idle_passes + 1)
 
 
+def was_cut_short(guard: Guard) -> bool:
+    """False if the last agent said that the work is not done, which a passing check must not overrule."""
+    outcomes = [one["outcome"] for one in guard.attempts if one["outcome"] != "check-failed"]
+    return not outcomes or outcomes[-1] not in ("progress", "no-progress", "blocked")
+
+
 def _store(ctx: Context, turn: Turn, check: str = "", files: str = "", *, idle_passes: int = 0) -> None:
     with ctx.write() as tx:
         if turn.subject in tx.state.todos:
@@ -46,7 +52,8 @@ def is_done_already(ctx: Context, turn: Turn, root: str) -> bool:
     todo, guard = found
     failed_earlier = guard.failing_check == todo.verify
     if checks.run(todo.verify or "", root, ctx.peek().check_timeout)["passed"]:
-        return failed_earlier and guard.failing_files not in (UNKNOWN, fingerprint(root))
+        has_changed = failed_earlier and guard.failing_files not in (UNKNOWN, fingerprint(root))
+        return has_changed and was_cut_short(guard)
     if not failed_earlier:
         _store(ctx, turn, todo.verify or "", fingerprint(root) or UNKNOWN)
     return False
