@@ -186,6 +186,24 @@ def test_a_host_without_credit_is_put_to_the_owner_while_the_next_goes_on(world)
     assert needs(world) == []
 
 
+def test_a_host_that_runs_out_of_credit_after_good_turns_stays_put_to_the_owner(world):
+    add_todos(world, 3)
+    broke = claude_result("Credit balance is too low", status=400)
+    fake_host(world, "claude", f"test -f worked && {{ echo '{broke}'; exit 1; }}; touch worked; {WORKS}")
+    fake_host(world, "codex", f"{DONE}; {codex_events()}")
+    assert world("run --max-turns 2 --host claude,codex")["outcomes"] == {"cancelled": 1, "done": 2}
+    assert ["without claude" in text for text in needs(world)] == [True]
+
+
+def test_an_acp_agent_that_answers_has_ended_well(world):
+    for agent, name in ((("--agent-cmd", "true"), "command"), (("--acp", ACP_WITHOUT_USAGE), "acp")):
+        world.add(name, f"--todo-id {name} --verify true")
+        for _ in range(2):
+            world("run --once --no-review", *agent)
+        assert any(f"check of {name} passed before" in text for text in needs(world))
+    assert "exited None" not in json.dumps(world("log"))
+
+
 @pytest.mark.parametrize(("crashes", "ending"), [(1, "goal_closed"), (9, "host_failed")])
 def test_a_crash_after_good_turns_is_tried_again_for_free(world, crashes, ending):
     add_todos(world, 3)

@@ -120,3 +120,14 @@ def test_an_interrupt_in_a_check_ends_the_run_at_once_and_loses_nothing(project,
     assert project("todo show one")["lease"] is None
     project.finish()
     assert project.on_branch("one.txt") == "attempt"
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "code"),
+    [("exit 127", "", "host_failed"), (DONE, "--max-cost-usd 1", "budget_unenforceable")],
+)
+def test_a_run_that_stops_for_its_agent_leaves_no_worktree(project, script, options, code):
+    project.todo("one", script)
+    project.todo("two", script)
+    assert project.run(options).code == code
+    assert project.worktrees() == []

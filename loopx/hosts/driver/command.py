@@ -162,7 +162,7 @@ def _drive(driver: Driver) -> "RunSummary":
     try:
         shared.roster.require_installed()
         stops.tell_of_killed_run(ctx)
-        stops.clear(ctx, driver.unproved_hosts)
+        stops.clear(ctx, shared.roster.in_doubt())
         with runs.marked_as_running(shared.folder, again), chat_poller.beside(shared):
             driver.drive([ctx.derive(agent_id=name) for name in names])
         if driver.error:

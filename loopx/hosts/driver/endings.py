@@ -18,7 +18,7 @@ def usage_of(result: AgentResult) -> Usage:
 
 
 def is_clean(result: AgentResult) -> bool:
-    return result.ending == "exited" and result.exit_code == 0 and result.error is None
+    return result.ending == "exited" and result.error is None
 
 
 def report_for(result: AgentResult) -> Report:
@@ -36,8 +36,9 @@ def report_for(result: AgentResult) -> Report:
         error.remedy == "owner" or error.kind == "own_limit" or (error.remedy == "retry" and not worked)
     ):
         return Report("cancelled", f"The agent could not go on: {error.message}", is_charged=worked)
-    ended = CUT_SHORT.get(result.ending, f"exited {result.exit_code}")
-    sentences = [f"The agent {ended} with no accepted report."]
+    # An orphan has no exit status, nor has an ACP agent, which loopx ends once it has answered.
+    exited = "ended" if result.exit_code is None else f"exited {result.exit_code}"
+    sentences = [f"The agent {CUT_SHORT.get(result.ending, exited)} with no accepted report."]
     if error:
         sentences.append(error.message)
     elif result.last_words:  # quoted, since "All tests pass" must not read as loopx's finding

@@ -48,7 +48,6 @@ class Driver:
         self.most_turns = 1 if shared.once else shared.settings.get("max_turns")
         self.turns_taken = self.turns_running = 0
         self.settled: list[Turn] = []
-        self.unproved_hosts = {agent.name for agent in shared.roster.everyone()}
         self._workers: set[str | None] = set()
         self.stopped: Idle | None = None
         self.error: BaseException | None = None
@@ -236,6 +235,7 @@ class Driver:
         if len(self.settled) % PRUNE_EVERY_TURNS == 0:
             slots.prune_transcripts(self.shared.folder)
         settled = turn.run(descriptor, share_usd)
+        turn.slot.clear_note()  # or, if the run stops below, its tree would be spared as an orphan's
         self.settled.append(settled)
         self.witness.note(self.ctx)
         self.progress.ended(settled)
@@ -257,9 +257,9 @@ class Driver:
             raise failure
         if failure:
             stops.record_fallback(self.ctx, failure)
-        elif turn.result.worked and not error and name in self.unproved_hosts:
-            self.unproved_hosts.discard(name)
-            stops.clear(self.ctx, self.unproved_hosts)
+        elif turn.result.worked and not error and name not in roster.proved:
+            roster.proved.add(name)
+            stops.clear(self.ctx, roster.in_doubt())
         if error and not settled.counted and self._can_try_again(name, error.remedy):
             with self.lock:  # nothing was spent, so it is not one of this run's turns
                 self.turns_taken -= 1

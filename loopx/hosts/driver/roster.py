@@ -61,6 +61,7 @@ class Roster:
         self.workers = _workers(settings)
         self._special = {table: self._named_in(given) for table, given in settings.tables.items()}
         self._dropped: set[str] = set()
+        self.proved: set[str] = set()  # those that have worked a turn of this run without an error
         self._failures: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -84,6 +85,10 @@ class Roster:
 
     def names(self) -> list[str]:
         return [agent.name for agent in self.workers if agent.name not in self._dropped]
+
+    def in_doubt(self) -> set[str]:
+        """Those of which an alert may still be true."""
+        return ({agent.name for agent in self.everyone()} - self.proved) | self._dropped
 
     def for_table(self, table: str) -> list[Agent]:
         """Those that a table such as [review] names, and then the workers to fall back on."""

@@ -60,11 +60,11 @@ def tell_without_state(witness: Witness, error: LoopxError) -> None:
             delivery.send_unrecorded(_text(error))
 
 
-def clear(ctx: Context, unproved_hosts: Collection[str]) -> None:
+def clear(ctx: Context, hosts_in_doubt: Collection[str]) -> None:
     """Withdraw the alerts of earlier runs. One about a host stands until that host has worked."""
     with ctx.read() as tx:
         keys = [key for key in tx.state.alerts if key.startswith(PREFIX)]
-    mended = [key for key in keys if "host_not_found" in key or key.rpartition(":")[2] not in unproved_hosts]
+    mended = [key for key in keys if "host_not_found" in key or key.rpartition(":")[2] not in hosts_in_doubt]
     if mended:
         with ctx.write() as tx:
             for key in mended:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from loopx.agents.events import AgentResult
 from loopx.control_plane.model.records import Goal, Turn
 from loopx.errors import LoopxError
+from loopx.hosts.driver import endings
 from loopx.runtime.context import Context
 from loopx.runtime.run_settings import GoalTerms, Resolved
 from loopx.runtime.signature import options_in, stored_options
@@ -55,7 +56,7 @@ def _should_have_told(host: str, result: AgentResult, settled: Turn) -> bool:
         return True
     if result.ending in ("time_limit", "idle_limit"):
         return host in UNNAMED_HOSTS
-    return result.ending == "exited" and result.error is None
+    return endings.is_clean(result)
 
 
 def require_enforceable(goal: Goal, host: str, result: AgentResult, settled: Turn) -> None:
