@@ -52,7 +52,8 @@ def draft(
         return drafted
     roster.require_installed()
     with Progress() as progress, project.exposed(text):
-        drafter = Drafter(given, project.root, progress, max_cost_usd or given.run.get("max_cost_usd"))
+        budget = given.run.get("max_cost_usd") if max_cost_usd is None else max_cost_usd
+        drafter = Drafter(given, project.root, progress, budget)
         drafter.write(roster.for_table("[planning]"), objective, path)
     plan = importing.read_document(path)
     return {
@@ -72,25 +73,33 @@ def _choice(flags: SessionSettings) -> list[str]:
 class Drafter(session.Watcher):
     def __init__(self, given: Resolved, root: str, progress: Progress, budget: float | str | None) -> None:
         self._settings, self._root, self._progress = given, root, progress
-        self._budget = None if isinstance(budget, str) else budget
+        self._left_usd = None if isinstance(budget, str) else budget  # a setting can be "none"
         self.cost_usd: float | None = None
-        self._running_cost = 0.0
 
     def write(self, agents: Sequence[Agent], objective: str, path: str) -> None:
         """The next agent takes over from one that met a limit or could not work."""
         for agent in agents:
+            if self._left_usd is not None and self._left_usd <= 0:
+                raise _no_budget()
             result = self._run(agent, objective, path)
-            if result.usage.cost_usd is not None:
-                self.cost_usd, self._running_cost = (self.cost_usd or 0) + result.usage.cost_usd, 0
+            self._count(result.usage.cost_usd)
             if result.ending == "interrupted":
                 raise LoopxError("interrupted", "the draft was interrupted", "Run it again.")
             if os.path.isfile(path):
                 return
+            if result.ending == "cost_limit":
+                raise _no_budget()
             if result.error is None:
                 break
-        why = result.error.message if result.error else result.stop_reason or result.last_words
+        why = result.error.message if result.error else result.last_words
         hint = (result.error and result.error.fix) or "Try again, with a more exact objective."
-        raise LoopxError("no_draft", f"the agent wrote no plan. {values.cut(why, 600)}".strip(), hint)
+        raise _no_draft(values.cut(why, 600), hint)
+
+    def _count(self, cost_usd: float | None) -> None:
+        if cost_usd is not None:
+            self.cost_usd = (self.cost_usd or 0) + cost_usd
+            if self._left_usd is not None:
+                self._left_usd -= cost_usd
 
     def _run(self, agent: Agent, objective: str, path: str) -> events.AgentResult:
         name = fresh_turn_id()
@@ -101,7 +110,7 @@ class Drafter(session.Watcher):
         around = launching.surroundings(agent, self._settings, launch)
         launch = launch._replace(
             prompt=prompts.for_draft(objective, os.path.relpath(path, self._root), around),
-            cost_limit=self._budget and self._budget - (self.cost_usd or 0),
+            cost_limit=self._left_usd,
         )
         self._progress.doing("draft", f"{agent.name} is studying the project")
         try:
@@ -115,9 +124,11 @@ class Drafter(session.Watcher):
     def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.ToolCall):
             self._progress.action("draft", event.label)
-        elif isinstance(event, events.Usage):
-            self._running_cost = event.cost_usd or 0
 
-    def stop_reason(self) -> str | None:
-        is_spent = self._budget is not None and (self.cost_usd or 0) + self._running_cost >= self._budget
-        return "The budget is used up." if is_spent else None
+
+def _no_draft(why: str, hint: str) -> LoopxError:
+    return LoopxError("no_draft", f"the agent wrote no plan. {why}".strip(), hint)
+
+
+def _no_budget() -> LoopxError:
+    return _no_draft("The budget is used up.", "Give it more with --max-cost-usd.")

@@ -35,3 +35,8 @@ def test_the_planning_table_chooses_the_host_and_the_workers_take_over(bare):
     fake_host(bare, "claude", f"echo '{claude_result('Not logged in', status=401, cost=0.25)}'; exit 1")
     settings_file(bare, "[planning]\nhost = 'claude'\n")
     assert bare("plan draft x --agent-cmd", WRITE)["cost_usd"] == 0.25
+
+
+def test_no_agent_starts_without_a_budget(bare):
+    assert bare.attempt("plan draft x --max-cost-usd 0 --agent-cmd", WRITE).code == "no_draft"
+    assert not (bare.project / "PLAN.md").exists()
