@@ -32,6 +32,8 @@ WORDS: tuple[tuple[ErrorKind, str], ...] = (
     ("setup", r"model.{0,60}(not found|not supported|not exist)"),
 )
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+# By how a unit's name begins. The first match counts.
+UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 DELAY = r"(?:resets?|retry|try again) (?:after|in) ((?:\d{1,9}(?:\.\d+)? ?[a-z]+,? ?)+)"
 CLOCK_TIME = (
     r"(?:try again at|resets) (?:(?P<month>[a-z]{3}) (?P<day>\d\d?)[a-z]*,? (?:(?P<year>\d{4}) )?)?"
@@ -57,9 +59,8 @@ def plausible_time(moment: object) -> float | None:
 
 def _reset_time(message: str) -> float | None:
     if delay := re.search(DELAY, message, re.IGNORECASE):
-        units = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1, "ms": 0.001}
-        parts = re.findall(r"([\d.]+) ?(ms|[dhms])", delay[1].lower())
-        return plausible_time(time.time() + sum(float(number) * units[unit] for number, unit in parts))
+        parts = re.findall(rf"([\d.]+) ?({'|'.join(UNITS)})", delay[1].lower())
+        return plausible_time(time.time() + sum(float(number) * UNITS[unit] for number, unit in parts))
     if stated := re.search(CLOCK_TIME, message, re.IGNORECASE):
         with suppress(ValueError, LookupError, OSError, OverflowError):
             return plausible_time(_clock_time(stated))

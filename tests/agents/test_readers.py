@@ -137,6 +137,9 @@ def test_stated_reset_times(launch):
     assert retry_at("claude", typed, weekly) == now + 5
     told = make.gemini_failure("Your quota will reset after 4h12m30s.")
     assert now + 15150 <= retry_at("gemini", told) <= time.time() + 15150
+    for delay, seconds in (("500 milliseconds", 0.5), ("1 week 2 days", 9 * 86400)):
+        told = make.codex_failure(f"Rate limit reached. Try again in {delay}.")
+        assert now + seconds <= retry_at("codex", told) <= time.time() + seconds
     told = make.opencode_failure("No", statusCode=429, responseHeaders={"retry-after": "70"})
     assert now + 70 <= retry_at("opencode", told) <= time.time() + 70
 
