@@ -42,10 +42,15 @@ def _prefix(words: list[str]) -> str:
 
 
 def prefixes(launch: Launch) -> list[str]:
-    """A command is allowed if it begins with one of these. A reviewer gets only loopx and reading git."""
+    """A command is allowed if it begins with one of these."""
+    return ["loopx", shlex.quote(launch.loopx), *besides_loopx(launch)]
+
+
+def besides_loopx(launch: Launch) -> list[str]:
+    """A reviewer gets only reading git."""
     lines = () if launch.read_only else launch.allowed
     owners = [_prefix(words) for line in lines for words in _commands(line)]
-    return list(dict.fromkeys(["loopx", shlex.quote(launch.loopx), *READING_GIT, *owners]))
+    return list(dict.fromkeys([*READING_GIT, *owners]))
 
 
 def allows(launch: Launch, line: str) -> bool:

@@ -134,6 +134,13 @@ def test_ticks_leave_nothing_behind_while_an_edit_waits(world):
     assert (counts, bool(world("settings show")["held"])) == ({1}, True)
 
 
+def test_the_prompt_lists_an_allowed_command_that_names_loopx(world):
+    world.add("a")
+    fake_host(world, "claude", f"cat > prompt; echo '{claude_result()}'")
+    world("run --once --host claude --allow 'mypy loopx'")
+    assert "mypy loopx" in (world.project / "prompt").read_text()
+
+
 def test_instructions_reach_the_prompt_and_the_checks_are_allowed(world):
     world.add("a", "--verify 'pytest -q && ruff check .'")
     settings_file(

@@ -46,11 +46,10 @@ def _idle_limit(agent: Agent, settings: Resolved) -> float | None:
 
 def surroundings(agent: Agent, settings: Resolved, launch: Launch) -> Surroundings:
     program = catalog.load(agent.name)
-    others = [prefix for prefix in permissions.prefixes(launch) if "loopx" not in prefix.rpartition("/")[2]]
     return Surroundings(
         # A script is no login shell, and finds the shim first on its PATH.
         loopx="loopx" if agent.name == "command" else program.loopx_word(launch.loopx),
         advice=program.advice,
-        allowed=None if program.runs_any_command else others,
+        allowed=None if program.runs_any_command else permissions.besides_loopx(launch),
         instructions=settings.run.get("instructions") or "",
     )
