@@ -67,7 +67,8 @@ class AcpReader(Reader):
     def resume(self, session_id: str, so_far: AgentResult) -> None:
         super().resume(session_id, so_far)
         self._cost = so_far.usage.cost_usd
-        self._is_prompted, self.is_finished = bool(session_id), not session_id  # the prompt is not kept
+        self._is_prompted = bool(session_id)
+        self.is_finished = not session_id  # the prompt is not kept, so it cannot be sent any more
 
     def on_event(self, event: Json) -> None:
         match event.get("method"):
@@ -114,10 +115,9 @@ class AcpReader(Reader):
 
     def _prompt(self) -> None:
         if self.launch.prompt and not self._is_cancelled:
-            self._is_prompted, prompt = True, [{"type": "text", "text": self.launch.prompt}]
-            self._send(
-                id=PROMPT, method="session/prompt", params={"sessionId": self.session_id, "prompt": prompt}
-            )
+            self._is_prompted = True
+            params = {"sessionId": self.session_id, "prompt": [{"type": "text", "text": self.launch.prompt}]}
+            self._send(id=PROMPT, method="session/prompt", params=params)
         else:
             self.is_finished = True
 
@@ -195,9 +195,9 @@ class AcpReader(Reader):
         if isinstance(details, dict) and details.get("errorKind") == "rate_limit":
             kind = "limit"
         failure = self.classify(error["message"], error["code"], kind)
-        self._fail(
-            failure._replace(kind="setup") if failure.kind == "crash" and request_id != PROMPT else failure
-        )
+        if failure.kind == "crash" and request_id != PROMPT:  # it did not get as far as the work
+            failure = failure._replace(kind="setup")
+        self._fail(failure)
 
     def _fail(self, error: HostError) -> None:
         self.error, self.is_finished = error, True
@@ -216,7 +216,6 @@ PROGRAM = Program(
     "acp",
     invocation,
     AcpReader,
-    usage="at_end",
     advice=f"{ONE_BARE_COMMAND} A refusal may end your turn. Wait for a command that takes long.",
     setup_fix="Check that the command starts an agent in its ACP mode, and fix what it reports.",
 )

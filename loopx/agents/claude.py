@@ -168,7 +168,6 @@ PROGRAM = Program(
     "claude",
     invocation,
     ClaudeReader,
-    usage="streamed",
     advice=ONE_BARE_COMMAND,
     install_fix="Install it with `npm install -g @anthropic-ai/claude-code`.",
     login_fix="Run `claude` and log in, or set ANTHROPIC_API_KEY.",

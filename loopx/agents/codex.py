@@ -103,18 +103,12 @@ class CodexReader(Reader):
                 edit = {"path": paths, "edit": [self.session_id, item["id"]]}
                 self.called("apply_patch", edit, item.get("status"), failed=failed)
             case "mcp_tool_call":
-                tool, result = (
-                    f"mcp__{item['server']}__{item['tool']}",
-                    item.get("result") or item.get("error"),
-                )
+                tool = f"mcp__{item['server']}__{item['tool']}"
+                result = item.get("result") or item.get("error")
                 self.called(tool, item.get("arguments"), result, failed=failed)
             case "collab_tool_call":
-                self.called(
-                    item["tool"],
-                    {"query": item.get("prompt") or ""},
-                    item.get("agents_states"),
-                    failed=failed,
-                )
+                task = {"query": item.get("prompt") or ""}
+                self.called(item["tool"], task, item.get("agents_states"), failed=failed)
             case "web_search":
                 self.called("web_search", {"query": item.get("query")}, None, failed=failed)
 
@@ -171,7 +165,6 @@ PROGRAM = Program(
     "codex",
     invocation,
     CodexReader,
-    usage="streamed",
     advice=ADVICE,
     runs_any_command=True,
     install_fix="Install it with `npm install -g @openai/codex`.",

@@ -34,7 +34,6 @@ PROGRAM = Program(
     "command",
     invocation,
     CommandReader,
-    usage="unknown",
     advice="Put any text for loopx in single quotes, and wait for each call to end.",
     runs_any_command=True,
     setup_fix="Check the command line.",

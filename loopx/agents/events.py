@@ -41,7 +41,7 @@ class Printed(NamedTuple):
 
 
 class ToolCall(NamedTuple):
-    """The first five fields are what `Episode.step` takes."""
+    """A finished call, as the loop detector and the transcript need it."""
 
     action: str  # a hash
     observation: str  # a hash

@@ -53,8 +53,7 @@ def classify(message: str, status: object = None, kind: ErrorKind | None = None)
 
 
 def plausible_time(moment: object) -> float | None:
-    is_near = isinstance(moment, int | float) and 0 < moment < time.time() + MAX_DURATION
-    return moment if isinstance(moment, int | float) and is_near else None
+    return moment if isinstance(moment, int | float) and 0 < moment < time.time() + MAX_DURATION else None
 
 
 def _reset_time(message: str) -> float | None:
@@ -75,7 +74,7 @@ def _clock_time(stated: re.Match[str]) -> float:
     hour = int(stated["hour"]) % 12 + (12 if stated["half"].lower() == "p" else 0)
     moment = now.replace(hour=hour, minute=int(stated["minute"] or 0), second=59, microsecond=0)
     if not stated["month"]:
-        # One that has just passed is not tomorrow's: too short a wait costs a retry, too long a day.
+        # A time within the last hour is today's. If that is wrong it costs a retry, and not a whole day.
         return (moment + timedelta(days=1) if moment < now - timedelta(hours=1) else moment).timestamp()
     month = MONTHS.index(stated["month"].lower()) + 1
     is_next_year = month < now.month - 1

@@ -175,7 +175,6 @@ PROGRAM = Program(
     "gemini",
     invocation,
     GeminiReader,
-    usage="streamed",
     advice=ONE_BARE_COMMAND,
     install_fix="Install it with `npm install -g @google/gemini-cli`.",
     login_fix="Run `gemini` and log in, or set GEMINI_API_KEY.",

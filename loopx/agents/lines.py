@@ -32,8 +32,10 @@ class LineBuffer:
 
 def objects_and_text(lines: str) -> Iterator[dict[str, Any] | str]:
     """Each line that is a JSON object, and the runs of other lines between them."""
+    # The search for a brace is far quicker than the pattern, which matters in a flood of plain text.
+    candidates = re.finditer(r'^\{\s?".*\n?', lines, re.MULTILINE) if "{" in lines else ()
     end = 0
-    for match in re.finditer(r'^\{\s?".*\n?', lines, re.MULTILINE) if "{" in lines else ():
+    for match in candidates:
         try:
             found = json.loads(match[0])
         except (ValueError, RecursionError):

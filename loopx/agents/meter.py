@@ -36,7 +36,8 @@ class Meter:
 
     def add(self, key: str, request: Request) -> None:
         """Count a request once, by the fullest report of it."""
-        key, known = key[:200], self._requests.get(key[:200])
+        key = key[:200]
+        known = self._requests.get(key)
         known_tokens = known.tokens if known else 0
         if request.tokens <= known_tokens:
             return

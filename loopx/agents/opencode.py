@@ -42,7 +42,8 @@ def _permission(launch: Launch) -> Json:
 def invocation(launch: Launch) -> Invocation:
     # Without a title it asks a model for one, and counts that request nowhere. Only its log shows a retry.
     command = ["opencode", "run", "--format", "json", "--print-logs", "--log-level", "ERROR"]
-    command += [] if launch.has_option("--title") else ["--title", "loopx"]
+    if not launch.has_option("--title"):
+        command += ["--title", "loopx"]
     environment = {
         "OPENCODE_PERMISSION": json.dumps(_permission(launch)),
         "OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS": launch.longest_call_ms(),
@@ -53,10 +54,8 @@ def invocation(launch: Launch) -> Invocation:
 def _request(model: object, step: Json) -> Request:
     used = step["tokens"]
     cached, written = count(used["cache"]["read"]), count(used["cache"]["write"])
-    whole_input, output = (
-        count(used["input"]) + cached + written,
-        count(used["output"]) + count(used["reasoning"]),
-    )
+    whole_input = count(used["input"]) + cached + written
+    output = count(used["output"]) + count(used["reasoning"])
     return Request(model_name(model), whole_input, output, cached, written, dollars(step.get("cost")))
 
 
@@ -133,7 +132,6 @@ PROGRAM = Program(
     "opencode",
     invocation,
     OpenCodeReader,
-    usage="streamed",
     advice=ONE_BARE_COMMAND,
     install_fix="Install it with `npm install -g opencode-ai`.",
     login_fix="Run `opencode auth login`, or set the provider's API key.",

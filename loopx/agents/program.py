@@ -1,7 +1,6 @@
 """The protocol: what a session is asked to do, and what each program's module says about itself."""
 
 import os
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -103,7 +102,6 @@ class Program(NamedTuple):
     name: ProgramName
     invocation: Callable[[Launch], Invocation]
     reader: "type[Reader]"
-    usage: Literal["streamed", "at_end", "unknown"]
     advice: str  # for the prompt
     runs_any_command: bool = False  # otherwise only what loopx allows it
     install_fix: str = "Check the command line."
@@ -111,7 +109,3 @@ class Program(NamedTuple):
     setup_fix: str = "Start it once by hand in this folder, and fix what it reports (its trust prompt too)."
     home_variables: tuple[str, ...] = ()  # these move its login and files, so a cron entry must carry them
     hooks: Hooks | None = None
-
-    def loopx_word(self, shim: str) -> str:
-        """How the prompt must call loopx. A shell's profile can put another loopx first on the PATH."""
-        return shlex.quote(shim)

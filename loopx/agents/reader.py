@@ -138,7 +138,8 @@ class Reader:
             self.read_lines(stream, lines)
 
     def read_lines(self, stream: Stream, lines: str) -> None:
-        for piece in objects_and_text(lines) if stream == "stdout" else [lines]:
+        pieces = objects_and_text(lines) if stream == "stdout" else [lines]
+        for piece in pieces:
             if isinstance(piece, str):
                 self.note(piece)
                 self.on_text(piece[-EVENT_LENGTH:])
@@ -181,7 +182,15 @@ class Reader:
             error = self.explain_exit(exit_code, message)
         worked = self.worked or bool(self._usage.tokens)
         words = self._last_words or self._last_printed
-        return AgentResult(ending, exit_code, "", words, self._usage, worked, tuple(self._refused), error)
+        return AgentResult(
+            ending,
+            exit_code,
+            last_words=words,
+            usage=self._usage,
+            worked=worked,
+            refused=tuple(self._refused),
+            error=error,
+        )
 
     def explain_exit(self, exit_code: int, message: str) -> HostError:
         # Once a model has answered, what is on stderr is old warnings rather than the cause.

@@ -93,7 +93,7 @@ class Session:
         self._launch, self._earlier_usage = saved.launch, saved.result.usage
         self._usage, self._stop_reason = saved.result.usage, ""
         # Limits are kept in the agent's own time, which stands still while loopx is busy.
-        self._now = self._heard_at = self._untroubled_at = 0.0
+        self._now = self._heard_at = self._retrying_since = 0.0
         self._deadline = saved.deadline - time.time()
         self._ticked_at = self._files_read_at = time.monotonic()
 
@@ -148,7 +148,7 @@ class Session:
             return "stopped"
         if launch.cost_limit is not None and cost and cost >= launch.cost_limit:
             return "cost_limit"
-        if self._now - self._untroubled_at >= RETRY_PATIENCE_SECONDS:
+        if self._now - self._retrying_since >= RETRY_PATIENCE_SECONDS:
             return "outage"
         if self._now >= self._deadline:
             return "time_limit"
@@ -163,7 +163,7 @@ class Session:
         else:
             self._now += self._ticked_at - before
         if self._reader.gives_up_retrying or not self._reader.retrying:
-            self._untroubled_at = self._now
+            self._retrying_since = self._now
 
     def _end(self, child: Child) -> None:
         """Ask first where the program can be asked; then end the tree, and read what is left in the pipes."""

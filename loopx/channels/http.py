@@ -35,7 +35,8 @@ class Http:
         headers = {"Authorization": f"Bearer {bearer}"} if bearer else {}
         if body is not None:
             headers["Content-Type"] = "application/json; charset=utf-8"
-        method, url = "GET" if body is None else "POST", self._base_url + path
+        method = "GET" if body is None else "POST"
+        url = self._base_url + path
         try:
             response = httpx2.request(
                 method, url, params=query, json=body, headers=headers, timeout=TIMEOUT_SECONDS, verify=_tls()

@@ -46,9 +46,9 @@ class Client:
                     for replies in self._pages("conversations.replies", ts=parent["ts"], oldest=cursor):
                         found += replies
         except ChatError:  # a thread that cannot be read must not hold up the rest
-            yield Page(self._heard(found, since), cursor)
+            yield Page(self._heard_since(found, since), cursor)
             raise
-        yield Page(self._heard(found, since), newest)
+        yield Page(self._heard_since(found, since), newest)
 
     def post(self, text: str, reply_to: str, key: str) -> str:
         message = {
@@ -60,22 +60,24 @@ class Client:
             message["thread_ts"] = reply_to
         return str(self._call("chat.postMessage", body=message)["ts"])
 
-    def _heard(self, messages: list[Any], since: Decimal) -> list[Heard]:
+    def _heard_since(self, messages: list[Any], since: Decimal) -> list[Heard]:
         return [
-            Heard(
-                message["ts"],
-                self._settings.chat_id,
-                message.get("user", ""),
-                _plain(message.get("text", "")),
-                parent=message["thread_ts"]
-                if message.get("thread_ts", message["ts"]) != message["ts"]
-                else "",
-                anchor=message.get("thread_ts", message["ts"]),
-                is_from_bot=bool(message.get("bot_id")),
-            )
+            self._heard(message)
             for message in sorted(messages, key=lambda message: Decimal(message["ts"]))
             if Decimal(message["ts"]) > since and message.get("subtype") in SPOKEN_SUBTYPES
         ]
+
+    def _heard(self, message: Any) -> Heard:
+        thread = message.get("thread_ts", message["ts"])  # a thread is named by its first message
+        return Heard(
+            message["ts"],
+            self._settings.chat_id,
+            message.get("user", ""),
+            _plain(message.get("text", "")),
+            parent="" if thread == message["ts"] else thread,
+            anchor=thread,
+            is_from_bot=bool(message.get("bot_id")),
+        )
 
     def _pages(self, method: str, **arguments: str) -> Iterator[list[Any]]:
         query = {"channel": self._settings.chat_id, "limit": str(PAGE_SIZE), **arguments}
@@ -94,9 +96,8 @@ class Client:
         message = f"Slack refused {method}: {error}"
         if error in ("ratelimited", "rate_limited"):
             raise ChatError(message, retry_after=seconds(answer.headers.get("retry-after")))
-        raise (MessageRefused if error in ABOUT_THE_MESSAGE else ChatError)(
-            message, HINTS.get(error, TRY_LATER)
-        )
+        failure = MessageRefused if error in ABOUT_THE_MESSAGE else ChatError
+        raise failure(message, HINTS.get(error, TRY_LATER))
 
 
 def _plain(text: str) -> str:

@@ -47,7 +47,8 @@ class Client:
         code, message = body["error_code"], f"Telegram refused {method}: {body.get('description')}"
         if code == 429:
             raise ChatError(message, retry_after=seconds(body.get("parameters", {}).get("retry_after")))
-        raise (MessageRefused if code == 400 else ChatError)(message, HINTS.get(code, TRY_LATER))
+        failure = MessageRefused if code == 400 else ChatError
+        raise failure(message, HINTS.get(code, TRY_LATER))
 
 
 def _with_parent(message: Any) -> Iterator[Heard]:

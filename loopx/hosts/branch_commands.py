@@ -38,7 +38,8 @@ def diff(
     Example: loopx diff
     """
     with ctx.read() as tx:
-        goal, todo = _with_branch(tx.state.goal), tx.state.todos.require(todo_id) if todo_id else None
+        goal = _with_branch(tx.state.goal)
+        todo = tx.state.todos.require(todo_id) if todo_id else None
     workspace = branches.as_last_run(ctx, goal)
     if todo is None:
         text = workspace.diff_of_branch()

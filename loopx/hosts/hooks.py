@@ -89,9 +89,8 @@ def _offer_session_id(payload: Payload) -> "HookAnswer":
     if re.match(r"(\S*|'.*)loopx'? bind-agent-thread", line[:2000]) and "--thread-id" not in line:
         import shlex
 
-        return _block(
-            f"Repeat the command with --thread-id {shlex.quote(ascii(payload['session_id'][:128])[1:-1])}"
-        )
+        printable = payload["session_id"][:128].encode("unicode_escape").decode()
+        return _block(f"Repeat the command with --thread-id {shlex.quote(printable)}")
     return {}
 
 

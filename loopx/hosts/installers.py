@@ -29,6 +29,7 @@ LONGEST_CRON_COMMAND = 990  # Debian's cron takes no more
 HOOK_SECONDS = 20
 OUR_MARK = "Written by `loopx install`"
 KEEPS_FOLDER = ".loopx-keep"  # an empty file, for a folder that a host needs to find
+Writes = dict[str, str | None]  # each file's new text; None removes it
 
 
 @command
@@ -112,25 +113,13 @@ def _state_outside_checkout(ctx: Context) -> str | None:
 def _rewire(ctx: Context, host: HookedName, line: str | None) -> list[str]:
     """Make loopx's hooks be `line`, or remove them. Returns the files that change."""
     ctx.require_owner("change a host's hooks")
-    root, plan = _checkout(ctx), catalog.hooks(host)
-    path, skill = os.path.join(wiring.hooks_root(root, plan), plan.settings), os.path.join(root, plan.skill)
-    before = wiring.read_settings(path)
-    after, writes = _merged(before, host, line, path), dict[str, str | None]()
-    if after != before:
-        indent = re.search(r'^[ \t]+(?=")', _text_of(path) or "", re.MULTILINE)
-        text = json.dumps(after, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
-        writes[path] = text if after or os.path.islink(path) else None
-    existing, wanted = _text_of(skill), line and prompts.SKILL + prompts.where(wiring.loopx_word())
-    if (existing is None or OUR_MARK in existing) and existing != wanted:
-        writes[skill] = wanted
-    for former in (os.path.join(root, name) for name in plan.former_skills):
-        if OUR_MARK in (_text_of(former) or ""):
-            writes[former] = None
-    if line and (folder := wiring.missing_folder(root, plan)):
+    root = _checkout(ctx)
+    writes = _settings_writes(root, host, line) | _skill_writes(root, host, is_wanted=bool(line))
+    hooks = catalog.hooks(host)
+    placeholder = os.path.join(root, os.path.dirname(hooks.settings), KEEPS_FOLDER)
+    if line and (folder := wiring.missing_folder(root, hooks)):
         writes[os.path.join(folder, KEEPS_FOLDER)] = ""
-    elif not line and os.path.exists(
-        placeholder := os.path.join(root, os.path.dirname(plan.settings), KEEPS_FOLDER)
-    ):
+    elif not line and os.path.exists(placeholder):
         writes[placeholder] = None
     if not ctx.dry_run:
         for target, content in writes.items():
@@ -142,6 +131,32 @@ def _rewire(ctx: Context, host: HookedName, line: str | None) -> list[str]:
     return list(writes)
 
 
+def _settings_writes(root: str, host: HookedName, line: str | None) -> Writes:
+    hooks = catalog.hooks(host)
+    path = os.path.join(wiring.hooks_root(root, hooks), hooks.settings)
+    before = wiring.read_settings(path)
+    after = _merged(before, host, line, path)
+    if after == before:
+        return {}
+    indent = re.search(r'^[ \t]+(?=")', _text_of(path) or "", re.MULTILINE)
+    text = json.dumps(after, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
+    return {path: text if after or os.path.islink(path) else None}
+
+
+def _skill_writes(root: str, host: HookedName, *, is_wanted: bool) -> Writes:
+    hooks = catalog.hooks(host)
+    path = os.path.join(root, hooks.skill)
+    existing = _text_of(path)
+    wanted = prompts.SKILL + prompts.where(wiring.loopx_word()) if is_wanted else None
+    writes: Writes = {}
+    if (existing is None or OUR_MARK in existing) and existing != wanted:
+        writes[path] = wanted
+    for former in (os.path.join(root, name) for name in hooks.former_skills):
+        if OUR_MARK in (_text_of(former) or ""):
+            writes[former] = None
+    return writes
+
+
 def _text_of(path: str) -> str | None:
     if not os.path.exists(path):
         return None
@@ -150,18 +165,15 @@ def _text_of(path: str) -> str | None:
 
 
 def _merged(settings: dict[str, Any], host: HookedName, line: str | None, path: str) -> dict[str, Any]:
-    plan, hooks = catalog.hooks(host), dict(settings.get("hooks", {}))
-    ours = {
-        "hooks": [
-            {"type": "command", "command": line, "timeout": HOOK_SECONDS * plan.timeout_units_per_second}
-        ]
-    }
-    for event in plan.events:
+    described, hooks = catalog.hooks(host), dict(settings.get("hooks", {}))
+    timeout = HOOK_SECONDS * described.timeout_units_per_second
+    ours = {"hooks": [{"type": "command", "command": line, "timeout": timeout}]}
+    for event in described.events:
         groups = hooks.get(event, [])
         if not isinstance(groups, list):
             raise LoopxError("invalid_file", f"hooks.{event} in {path} is not a list", "Correct it first.")
         if line and ours in groups:
-            continue  # where it is: Codex ties its review of a hook to the position
+            continue  # it stays where it is, since Codex ties its review of a hook to the position
         kept = []
         for group in groups:
             others = [hook for hook in wiring.hooks_in(group) if not wiring.our_words(hook, host)]
@@ -175,11 +187,9 @@ def _merged(settings: dict[str, Any], host: HookedName, line: str | None, path: 
             del hooks[event]
     if hooks == settings.get("hooks", {}):
         return settings
-    return (
-        {**settings, "hooks": hooks}
-        if hooks
-        else {key: value for key, value in settings.items() if key != "hooks"}
-    )
+    if hooks:
+        return {**settings, "hooks": hooks}
+    return {key: value for key, value in settings.items() if key != "hooks"}
 
 
 def _write(path: str, text: str) -> None:
@@ -197,8 +207,11 @@ def _remove(path: str, root: str) -> None:
 
 def _schedule(ctx: Context, target: str, arguments: list[str]) -> str:
     goal, folders = ctx.peek(), filter(os.path.isdir, os.get_exec_path())
-    options = ["--goal-id", goal.goal_id, *(["--agent-id", ctx.named_agent] if ctx.named_agent else [])]
-    options += [] if ctx.store_url else ["--state-dir", ctx.directory]
+    options = ["--goal-id", goal.goal_id]
+    if ctx.named_agent:
+        options += ["--agent-id", ctx.named_agent]
+    if not ctx.store_url:
+        options += ["--state-dir", ctx.directory]
     root, search_path = map(shlex.quote, (ctx.work_root(goal), os.pathsep.join(dict.fromkeys(folders))))
     words = [wiring.loopx_program(), "run", "--once", *options, *arguments]
     homes = [name for host in get_args(catalog.HostName) for name in catalog.load(host).home_variables]

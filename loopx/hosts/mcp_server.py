@@ -133,11 +133,10 @@ def _call(ctx: Context, name: str, arguments: dict[str, Any]) -> Mapping[str, An
         known = {_argument(one.name): one for one in parameters(TOOLS[name])}
         given = {key: value for key, value in arguments.items() if value is not None}
         scope: Any = {key: str(given.pop(key)) for key in SCOPE if key in given}
-        missing = [key for key, one in known.items() if one.default is REQUIRED and key not in given]
-        if wrong := [
-            *(f"unknown {key}" for key in given if key not in known),
-            *(f"missing {key}" for key in missing),
-        ]:
+        required = [key for key, one in known.items() if one.default is REQUIRED]
+        wrong = [f"unknown {key}" for key in given if key not in known]
+        wrong += [f"missing {key}" for key in required if key not in given]
+        if wrong:
             raise usage(f"arguments: {', '.join(wrong)}", f"{name} takes {', '.join(known)}.")
         options = {known[key].name: value for key, value in given.items()}
         if folder := settings.variable("LOOPX_EXCHANGE"):

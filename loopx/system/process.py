@@ -27,26 +27,30 @@ class Finished(NamedTuple):
 
 
 def shell(
-    command: str, cwd: str, timeout: float, *, stderr: bool = True, env: Mapping[str, str] | None = None
+    command: str | list[str],
+    cwd: str,
+    timeout: float,
+    *,
+    stderr: bool = True,
+    env: Mapping[str, str] | None = None,
 ) -> Finished:
+    """Run a shell line, or a program with its arguments."""
     # A file and no pipe: a child that leaves a process behind must not keep us reading.
     with tempfile.TemporaryFile("a+b", buffering=0) as output:
         try:
-            return run(command, output, timeout, cwd=cwd, env=env or os.environ, stderr=stderr)
+            return _run(command, cwd, timeout, stderr, env or os.environ, output)
         except OSError as error:
             return Finished(127, f"cannot start it in {cwd}: {error.strerror}")
 
 
-def run(
+def _run(
     command: str | list[str],
-    output: IO[bytes],
-    timeout: float,
-    *,
     cwd: str,
+    timeout: float,
+    stderr: bool,
     env: Mapping[str, str],
-    stderr: bool = True,
+    output: IO[bytes],
 ) -> Finished:
-    """A shell line, or a program with its arguments. Raises OSError if it cannot be started."""
     deadline, is_whole, tree = time.monotonic() + timeout, True, ProcessTree()
     with termination_as_interrupt():
         child = subprocess.Popen(
@@ -81,11 +85,13 @@ def run(
 @contextmanager
 def termination_as_interrupt() -> Iterator[None]:
     """Make SIGTERM and SIGHUP unwind as Ctrl-C does, so that no child is left running."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    is_main = threading.current_thread() is threading.main_thread()
-    if is_main and hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+    if threading.current_thread() is not threading.main_thread():  # only that one can handle signals
+        yield
+        return
+    if hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # inherited, it makes every child seem to exit with 0
-    numbers = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    known = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in known if signal.getsignal(number) == signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, signal.default_int_handler)
     try:

@@ -48,7 +48,7 @@ class ProcessTree:
         self._looked_at = time.monotonic()
 
     def keep_track(self) -> None:
-        """Call this often. A member that has been seen once stays one, even if it then loses every sign."""
+        """Call this often. A member that was seen once stays one, even without session, parent or mark."""
         if time.monotonic() > self._looked_at + TRACKING_SECONDS:
             # Each is judged once here, or every tree would read all the others' processes each second.
             pids = _all_pids() if has_sessions() else set()
@@ -88,7 +88,7 @@ class ProcessTree:
                     continue
                 candidate.create_time()  # psutil keeps it, so that `_send` can ask after the process has gone
                 children.setdefault(candidate.ppid(), []).append(candidate)
-                if self._bears_a_sign(candidate):
+                if self._has_session_or_mark(candidate):
                     self._members[pid] = candidate
         parents = list(self._members)
         while parents:
@@ -96,7 +96,7 @@ class ProcessTree:
                 self._members[child.pid] = child
                 parents.append(child.pid)
 
-    def _bears_a_sign(self, candidate: "psutil.Process") -> bool:
+    def _has_session_or_mark(self, candidate: "psutil.Process") -> bool:
         session = os.getsid(candidate.pid)
         if session == self.root or session in self._members:
             return True

@@ -45,18 +45,18 @@ class Branch:
             raise LoopxError("usage", f"{self.name!r} cannot name a branch", "Choose another with --branch.")
         with self.refs.writing():
             self._refresh()
-            head, had_work = self._repository.resolve("HEAD"), self.tip.id != self.origin().commit
-            is_absorbed = not self._repository.is_ancestor(
-                head.id, self.tip.id
-            ) and self._repository.has_absorbed(head, self.tip)
+            repository = self._repository
+            head, had_work = repository.resolve("HEAD"), self.tip.id != self.origin().commit
+            has_head = repository.is_ancestor(head.id, self.tip.id)
+            is_absorbed = not has_head and repository.has_absorbed(head, self.tip)
             if is_absorbed or not (self.state_folder / "origin").exists():
                 self._remember_origin(head.id)
             if not is_absorbed:
                 return False
-            if self._remote and not self._repository.is_ancestor(self.tip.id, head.id):
+            if self._remote and not repository.is_ancestor(self.tip.id, head.id):
                 # Only fast-forwards are pushed, so the squashed commits stay on as a second parent.
-                message, signs = "Start again after a squash\n", self._repository.signs
-                head = self._repository.commit(head.tree, [head.id, self.tip.id], message, sign=signs)
+                message = "Start again after a squash\n"
+                head = repository.commit(head.tree, [head.id, self.tip.id], message, sign=repository.signs)
             return self._move(head) and had_work
 
     def peek(self) -> Commit | None:
@@ -106,11 +106,11 @@ class Branch:
         return None
 
     def _refresh(self) -> None:
-        while not self._settle():
+        while not self._try_refresh():
             pass
 
-    def _settle(self) -> bool:
-        """Read the refs, and either put one thing right, or find all in order and note the tip."""
+    def _try_refresh(self) -> bool:
+        """Read the refs and note the tip. False if a ref had to be moved first: then read them again."""
         refs = self.refs
         found = refs.read(refs.branch, refs.ahead)
         branch, ahead = found.get(refs.branch), found.get(refs.ahead)
@@ -124,7 +124,7 @@ class Branch:
         if branch is None:
             refs.swap(refs.branch, self._cut(), None)
             return False
-        self._see(branch.commit)
+        self._note_tip(branch.commit)
         self.lags, self._is_in_use = False, refs.is_in_use(branch)
         return True
 
@@ -136,7 +136,7 @@ class Branch:
         git.run(folder, "update-ref", "--no-deref", "HEAD", switch or branch.commit.id)
 
     def _follow(self, tip: Commit, branch: Ref | None) -> bool:
-        """Bring the branch up to the private tip, if that takes nothing from anyone."""
+        """Fast-forward the branch to the private tip, unless it is in use. False if a ref was moved."""
         shown = branch.commit.id if branch else None
         if shown and not self._remote and self._repository.is_ancestor(tip.id, shown):
             self.refs.swap(self.refs.ahead, None, tip.id)
@@ -145,7 +145,7 @@ class Branch:
         if is_free and shown != tip.id and self._repository.is_ancestor(shown or tip.id, tip.id):
             self.refs.swap(self.refs.branch, tip.id, shown)
             return False
-        self._see(tip)
+        self._note_tip(tip)
         self.lags = shown != tip.id
         return True
 
@@ -168,7 +168,7 @@ class Branch:
         self._refresh()
         return moved
 
-    def _see(self, tip: Commit) -> None:
+    def _note_tip(self, tip: Commit) -> None:
         """Take `tip` as the tip, and index the effects of the commits that are new since the last one."""
         indexed = self._recall("indexed")
         if indexed != tip.id:

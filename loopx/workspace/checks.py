@@ -149,7 +149,7 @@ class Checker:
     def _hook(self, tree: LinkedTree, name: str, *arguments: str) -> Refusal | None:
         command = ["git", "hook", "run", "--ignore-missing", name, "--", *arguments]
         variables = {**self._site.repository.identity, "GIT_EDITOR": ":"}
-        if complaint := tree.complaint(command, tree.top, variables):
+        if complaint := tree.run(command, tree.top, variables):
             message = f"the repository's {name} hook refused the commit:\n{complaint}"
             return Refusal("hook_failed", message, "Fix what it reports, then repeat the command.")
         return None

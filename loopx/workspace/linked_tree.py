@@ -160,7 +160,7 @@ class LinkedTree:
                     dependencies.copy(path, self._checkout, self.top)
         before = before or dependencies.manifests(repository.project)
         command = self._site.setup or dependencies.node_install(self.project, before, manifests)
-        if command and (complaint := self.complaint(command, self.project, {})):
+        if command and (complaint := self.run(command, self.project, {})):
             hint = f"Fix what it reports, change `setup`, {OR_NO_GIT}"
             raise Refusal("setup_failed", f"`{command}` failed in a worktree:\n{complaint}", hint)
         self._made = set()
@@ -173,13 +173,12 @@ class LinkedTree:
             }
             self._force(commit)  # undoes what `setup` did to tracked files
 
-    def complaint(self, command: str | list[str], folder: str, variables: dict[str, str]) -> str | None:
-        """Run `setup` or a hook. If it fails, the end of what it printed."""
-        with tempfile.TemporaryFile("a+b", buffering=0) as output:
-            done = process.run(
-                command, output, COMMAND_SECONDS, cwd=folder, env=self.environment() | variables
-            )
-        return None if done.exit_code == 0 else done.output[-TAIL_CHARACTERS:] or "(it printed nothing)"
+    def run(self, command: str | list[str], folder: str, variables: dict[str, str]) -> str | None:
+        """Run `setup` or a hook. Returns None if it succeeds, and else the end of what it printed."""
+        finished = process.shell(command, folder, COMMAND_SECONDS, env=self.environment() | variables)
+        if finished.exit_code == 0:
+            return None
+        return finished.output[-TAIL_CHARACTERS:] or "(it printed nothing)"
 
     def set_aside(self, path: str, label: str) -> None:
         """Move what no commit can hold to a folder that is never cleared."""

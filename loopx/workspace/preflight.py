@@ -26,7 +26,7 @@ def unusable(cause: str) -> LoopxError:
 
 
 class Preflight:
-    """All is tried at the checkout's HEAD, since only there can the two be compared."""
+    """Everything is tried at the checkout's HEAD, so that a worktree and the checkout can be compared."""
 
     def __init__(self, site: Site, checker: Checker, tree: LinkedTree) -> None:
         self._repository = repository = site.repository
@@ -120,7 +120,7 @@ class Preflight:
 
 
 def _start_python(folder: str, variables: dict[str, str]) -> Finished:
-    """Elsewhere than in the project, whose folder `-c` would put first on the path, unlike `pytest`."""
+    """In an empty folder: `python -c` puts its folder first on the path, which `pytest` would not."""
     python = shutil.which("python", path=variables.get("PATH")) or "python3"
-    with tempfile.TemporaryDirectory() as elsewhere, tempfile.TemporaryFile("a+b", buffering=0) as output:
-        return process.run(f'"{python}" -c pass', output, PROBE_SECONDS, cwd=elsewhere, env=variables)
+    with tempfile.TemporaryDirectory() as elsewhere:
+        return process.shell([python, "-c", "pass"], elsewhere, PROBE_SECONDS, env=variables)

@@ -95,7 +95,7 @@ class Queue:
         onto, is_stale = self._wait(landing), False
 
         def outcome_counts() -> bool:
-            """Waits for the head of the queue, or until `onto` is no longer what will be there."""
+            """True once this landing is first, on `onto`. False as soon as it must be built on another."""
             nonlocal is_stale
             is_stale = is_stale or self._wait(landing, while_on=onto).tree != onto.tree
             return not is_stale

@@ -71,13 +71,14 @@ def _is_placeholder(path: str) -> bool:
 
 
 @contextmanager
-def index_copy(index: str, within: str | None = None) -> Iterator[dict[str, str]]:
-    """The variables that make git use a throwaway copy of `index`."""
+def index_copy(git_folder: str) -> Iterator[dict[str, str]]:
+    """The variables that make git use a throwaway copy of the index in `git_folder`."""
     import tempfile
 
-    with tempfile.TemporaryDirectory(prefix="loopx-index-", dir=within) as folder:
+    # In there, a copy that a kill leaves behind goes when the worktree does.
+    with tempfile.TemporaryDirectory(prefix="loopx-index-", dir=git_folder) as folder:
         copy = os.path.join(folder, "index")
-        with suppress(FileNotFoundError), open(index, "rb") as source:
+        with suppress(FileNotFoundError), open(os.path.join(git_folder, "index"), "rb") as source:
             with open(copy, "wb") as target:
                 target.write(source.read())
             # Git rereads a file that is as new as the index. A newer copy would hide an edit of that instant.
@@ -93,15 +94,6 @@ def write_tree(top: str, paths: list[str], index: dict[str, str]) -> str:
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         git.run(top, "update-index", *options, stdin=listed, variables=index)
     return git.line(top, "write-tree", variables=index)
-
-
-def tree_of(folder: str) -> str:
-    """The tree id of the working tree that holds `folder`: tracked and untracked files, but not ignored."""
-    located = git.line(folder, "rev-parse", "--show-toplevel", "--git-path", "index")
-    top, index = located.split("\n")
-    with index_copy(os.path.join(folder, index)) as copy:
-        found = status(top, copy)
-        return write_tree(top, found.changed + found.untracked, copy)
 
 
 def fingerprint(folder: str) -> str | None:

@@ -100,13 +100,8 @@ class Workspace:
         return self._branch.refs.ahead if self._branch.lags else None
 
     def find(self, effect_id: str) -> str | None:
-        """The commit that landed the effect, by any process or machine."""
-        self._branch.refresh()
+        """The commit that landed the effect, by any process or machine, as of the last look at the tip."""
         return self._branch.find(effect_id)
-
-    def has_indexed(self, effect_id: str) -> bool:
-        """Like `find`, as of the last look at the branch."""
-        return self._branch.find(effect_id) is not None
 
     def latest_effect(self, goal: str, subject: str) -> str | None:
         self._branch.refresh()

@@ -67,7 +67,8 @@ class Worktree:
 
     def check(self, check: Check) -> Verdict:
         """Judge the work as it is now, unmerged, and land nothing."""
-        return self._services.checker.judge(self._landable()[1].commit, check)
+        _, work = self._landable()
+        return self._services.checker.judge(work.commit, check)
 
     def validate(self, message: str, effect_id: str, checks: Sequence[Check]) -> Landing:
         """Snapshot, merge, run hooks and checks. On a `Refusal` the tree holds the merge that was refused."""
@@ -100,11 +101,12 @@ class Worktree:
             merge = self._repository.merge(tip.id, merging)
         self._tree.reset(tip.id, merge.tree if merge else None)
         attempt = Attempt(todo, tip.id, tip.id, merging, shelf.commit.id if shelf else None)
-        self._save(
-            attempt._replace(restored_as=merge.tree) if shelf and merge and merge.messages else attempt
-        )
+        if shelf and merge and merge.messages:
+            attempt = attempt._replace(restored_as=merge.tree)
+        self._save(attempt)
         self.environment = self._tree.environment()
-        self.restored, self.conflicts = shelf is not None, merge.messages if merge else ""
+        self.restored = shelf is not None
+        self.conflicts = merge.messages if merge else ""
 
     def shelve(self) -> None:
         """End the attempt, live or killed, and keep under its todo's ref whatever has not landed."""
@@ -160,8 +162,7 @@ class Worktree:
         if not os.path.isdir(self._tree.top):
             raise _broken(f"{self._tree.top} was deleted")
         self._tree.verify(attempt.head)
-        git_folder = str(self._tree.git_folder)  # what a kill leaves there goes when the tree does
-        with snapshot.index_copy(os.path.join(git_folder, "index"), git_folder) as index:
+        with snapshot.index_copy(str(self._tree.git_folder)) as index:
             found = snapshot.status(self._tree.top, index)
             base = self._base(attempt, found.head)
             untouched = self._untouched(base)
@@ -189,7 +190,7 @@ class Worktree:
             return
         with refs.writing():
             found = refs.read(name).get(name)
-            if found and found.commit.id != attempt.shelf:  # these files never held that one
+            if found and found.commit.id != attempt.shelf:  # this attempt did not start from that shelf
                 if work is None:
                     return
                 if found.commit.tree != work.commit.tree:

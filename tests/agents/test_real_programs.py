@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import socket
 import time
 
@@ -26,7 +27,7 @@ class Agent(RealHost):
         self.launch = launch_in(folder, prices=PRICES, command=COPILOT)
         super().__init__(name, folder / "project", folder / "home", model)
         self.folder, self.described = folder, catalog.load("acp" if name == "copilot" else name)
-        self.word = self.described.loopx_word(self.launch.loopx)
+        self.word = shlex.quote(self.launch.loopx)
 
     def work(self, moves, watcher=None, **changes):
         self.model.moves, self.watcher = moves, watcher or Keeping()

@@ -81,6 +81,11 @@ def finish(worktree, todo, checks=()):
     return worktree.validate(f"Do {todo}", f"effect:{todo}", checks).commit()
 
 
+def landed_as(workspace, effect_id):
+    workspace.tip()  # takes a fresh look at the branch
+    return workspace.find(effect_id)
+
+
 def refusal(code, action, *arguments, **options):
     with pytest.raises(LoopxError) as raised:
         action(*arguments, **options)

@@ -7,6 +7,7 @@ from tests.workspace.repos import (
     finish,
     git,
     land,
+    landed_as,
     open_workspace,
     read,
     refusal,
@@ -54,7 +55,7 @@ def test_a_finished_branch_starts_again_from_head(repo, workspace, fate):
     head = commit(repo, {"a.txt": "edited since\n"})
     assert workspace.start() == (fate != "deleted")
     assert git(repo, "rev-parse", BRANCH) == head and workspace.diff_of_branch() == ""
-    assert workspace.find("effect:T1") == landed
+    assert landed_as(workspace, "effect:T1") == landed
 
 
 def test_catching_up_merges_the_starting_branch_and_checks(repo, workspace):
@@ -107,7 +108,7 @@ def test_two_clones_share_their_work_through_a_remote(fleet, tmp_path):
         land(one, "T3", {"e.txt": "e\n"})
         refusal("tip_moved", landing.commit)
         last = finish(worktree, "T2", [shell_check("cat c.txt d.txt e.txt")])
-    assert (two.find("effect:T1"), one.find("effect:T2")) == (first, last)
+    assert (landed_as(two, "effect:T1"), landed_as(one, "effect:T2")) == (first, last)
     for name in ("remote.git", "one", "two"):
         assert git(tmp_path / name, "log", "--format=%s", BRANCH) == "Do T2\nDo T3\nDo T1\nStart"
     assert one.clear() == [] and git(tmp_path / "one", "for-each-ref", "refs/loopx") == ""
@@ -117,7 +118,7 @@ def test_a_refused_push_lands_nothing_and_loses_nothing(fleet, tmp_path):
     one, _ = fleet
     script(tmp_path / "remote.git/hooks/pre-receive", "echo closed today; exit 1")
     assert "closed today" in refusal("push_failed", land, one, "T1", {"c.txt": "c\n"}).message
-    assert one.find("effect:T1") is None and "+c" in one.diff_of_shelf("T1")
+    assert landed_as(one, "effect:T1") is None and "+c" in one.diff_of_shelf("T1")
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])
@@ -139,4 +140,4 @@ def test_a_landing_whose_git_died_just_after_moving_the_branch_has_landed(repo, 
     script(repo / ".git/hooks/reference-transaction", hook)
     refusal("git_failed", land, workspace, "T1", {"c.txt": "c\n"})
     assert workspace.diff_of_shelf("T1") is None
-    assert workspace.find("effect:T1") == git(repo, "rev-parse", BRANCH)
+    assert landed_as(workspace, "effect:T1") == git(repo, "rev-parse", BRANCH)

@@ -12,6 +12,7 @@ from tests.workspace.repos import (
     finish,
     git,
     land,
+    landed_as,
     open_workspace,
     read,
     refusal,
@@ -30,7 +31,7 @@ def test_a_todo_lands_as_one_commit_and_the_checkout_is_untouched(repo, workspac
         landing = worktree.validate(
             "Parse dates\n\nRefs: 7\nLoopx-Effect: forged", "e/1", [shell_check("grep new a.txt")]
         )
-        assert git(repo, "rev-parse", BRANCH) == start and workspace.find("e/1") is None
+        assert git(repo, "rev-parse", BRANCH) == start and landed_as(workspace, "e/1") is None
         landed = landing.commit()
 
     assert git(repo, "rev-parse", BRANCH, f"{BRANCH}^").split() == [landed, start]
@@ -54,7 +55,7 @@ def test_an_effect_is_found_and_never_repeated_even_without_the_index(repo, work
     workspace.clear()
     shutil.rmtree(repo / ".git/loopx")
     again = open_workspace(repo)
-    assert again.find("effect:T1") == landed
+    assert landed_as(again, "effect:T1") == landed
     assert land(again, "T1", {"c.txt": "other\n"}) == landed
     assert again.tip() == tip and "+other" in again.diff_of_shelf("T1")
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from loopx.workspace import snapshot
-from loopx.workspace.snapshot import fingerprint, tree_of
+from loopx.workspace.snapshot import fingerprint
 from tests.workspace.repos import commit, git, new_repository, write
 
 FILES = {"a.txt": "one\n", "src/中 文.py": "x = 1\n", ".gitignore": "*.log\n"}
@@ -12,6 +12,12 @@ FILES = {"a.txt": "one\n", "src/中 文.py": "x = 1\n", ".gitignore": "*.log\n"}
 
 def git_files(folder):
     return {path: path.read_bytes() for path in (folder / ".git").rglob("*") if path.is_file()}
+
+
+def tree_of(top):
+    with snapshot.index_copy(f"{top}/.git") as index:
+        found = snapshot.status(top, index)
+        return snapshot.write_tree(top, found.changed + found.untracked, index)
 
 
 def test_the_tree_is_what_git_add_would_stage_and_the_index_is_left_alone(tmp_path, monkeypatch):
@@ -26,7 +32,7 @@ def test_the_tree_is_what_git_add_would_stage_and_the_index_is_left_alone(tmp_pa
     index = (repo / ".git/index").read_bytes()
     monkeypatch.setenv("GIT_DIR", str(tmp_path / "elsewhere"))
 
-    tree = tree_of(str(repo / "src"))
+    tree = tree_of(str(repo))
 
     assert (repo / ".git/index").read_bytes() == index
     write(repo, {".git/index.lock": None, ".bashrc": None})

@@ -16,7 +16,7 @@ from loopx.runtime.chat import incoming, link, outgoing
 from loopx.runtime.context import Context
 
 TICK_SECONDS = 0.5
-HEAD_START_SECONDS = 3  # for a message that was sent before the run to come before its first turn
+HEAD_START_SECONDS = 3  # so that a message which is waiting is read before the first turn
 LAST_WORDS_SECONDS = 5  # how long a finished run waits for a chat that has stopped answering
 
 
@@ -36,7 +36,7 @@ class Job:
 
     def __init__(self, purpose: str, say: Callable[[str], None], longest_rest: float) -> None:
         self._purpose, self._say, self._longest_rest = purpose, say, longest_rest
-        self._trouble, self._rest, self._resting_until = "", 0.0, 0.0
+        self._last_failure, self._rest, self._resting_until = "", 0.0, 0.0
 
     def attempt(self, action: Callable[[], bool], *, even_if_resting: bool) -> None:
         """`action` returns whether it had anything to do."""
@@ -46,14 +46,15 @@ class Job:
             has_worked = action()
         except Exception as error:  # nothing that goes wrong with the chat may stop the work
             failure = explained(error)
-            if not self._trouble or (failure.message != self._trouble and failure.code != "chat_failed"):
+            is_another = failure.message != self._last_failure and failure.code != "chat_failed"
+            if is_another or not self._last_failure:
                 self._say(f"could not {self._purpose}: {failure.message}. {failure.hint}")
-            self._trouble, self._rest = failure.message, min(self._longest_rest, 2 * self._rest or 1)
+            self._last_failure, self._rest = failure.message, min(self._longest_rest, 2 * self._rest or 1)
             self._resting_until = time.monotonic() + self._rest
             return
-        if self._trouble and has_worked:
+        if self._last_failure and has_worked:
             self._say(f"can {self._purpose} again")
-            self._trouble, self._rest = "", 0
+            self._last_failure, self._rest = "", 0
 
 
 class ChatPoller:

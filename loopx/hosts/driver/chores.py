@@ -36,7 +36,7 @@ class Chores:
                 self.finished += 1
 
     def do(self, ctx: Context, steps: Sequence[EffectStep], as_of: int, *, wait: bool) -> bool:
-        """Returns whether to ask again. `as_of` is `finished` from before the packet was made."""
+        """Returns whether to ask for a new packet. `as_of` is what `finished` was before this one."""
         if not steps or (self._lock.locked() and not wait):
             return False
         with self._lock:

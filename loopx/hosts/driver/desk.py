@@ -70,14 +70,32 @@ class TurnFolder(NamedTuple):
         shutil.rmtree(self.path, ignore_errors=True)
 
 
+def carry_out_kept(folder: str, carry_out: Callable[[Request], bytes]) -> None:
+    """Carry out, in order, the reports that were made while no driver was there, and drop other requests."""
+    for name in exchange.waiting(folder):
+        data = _read_request(name)
+        if data and forwarding.is_kept(Request.decode(data).argv):
+            carry_out(Request.decode(data))
+        os.remove(name + REQUEST)
+
+
+def _read_request(name: str) -> bytes | None:
+    with suppress(OSError), open(name + REQUEST, "rb") as file:
+        data = file.read()
+        return data if b"\0" in data else None
+    return None
+
+
 class _Job:
     def __init__(self, name: str) -> None:
         self.clients = [name]
         self.answer: bytes | None = None
-        self.files: str | None = None  # the files as they were after a slow job
+        self.files: str | None = None  # their fingerprint after a slow job
 
 
 class Desk:
+    """Serves the requests in `folder`. `files` gives the fingerprint of the agent's files, if it can."""
+
     def __init__(
         self, folder: str, carry_out: Callable[[Request], bytes], files: Callable[[], str | None]
     ) -> None:
@@ -105,14 +123,6 @@ class Desk:
                     exchange.ring(self._folder)
                     listening.result()
 
-    def answer_all(self) -> None:
-        """Carry out, in order, what was reported while no driver was there. The rest was refused."""
-        for name in exchange.waiting(self._folder):
-            data = self._read(name)
-            if data and forwarding.is_kept(Request.decode(data).argv):
-                self._carry_out(Request.decode(data))
-            os.remove(name + REQUEST)
-
     @contextmanager
     def _bell(self) -> Iterator[Callable[[], None]]:
         try:
@@ -132,18 +142,12 @@ class Desk:
         while True:
             is_last_look = not self._is_open
             for name in exchange.waiting(self._folder):
-                if name not in self._taken and (data := self._read(name)):
+                if name not in self._taken and (data := _read_request(name)):
                     self._taken.add(name)
                     self._take(pool, name, data)
             if is_last_look:
                 return
             wait()
-
-    def _read(self, name: str) -> bytes | None:
-        with suppress(OSError), open(name + REQUEST, "rb") as file:
-            data = file.read()
-            return data if data.count(b"\0") else None
-        return None
 
     def _take(self, pool: ThreadPoolExecutor, name: str, data: bytes) -> None:
         with self._lock:

@@ -55,7 +55,7 @@ class DrivenTurn:
             self.watcher.stop_recording_usage()
             effects = Effects(self.ctx, self.turn, endings.usage_of(self.result))
             # A mismatch means that someone else reported it meanwhile; the next try goes on from theirs.
-            patiently(partial(self._settle, effects, reports), settlement.PASSING)
+            patiently(partial(self._settle, effects, reports), settlement.RETRIED)
         patiently(partial(self._note_host, effects.turn))
         self.folder.remove()
         return effects.turn

@@ -31,10 +31,11 @@ def for_project(ctx: Context, plan_path: str | None, *, may_create: bool) -> Con
     if not may_create or ctx.named_directory or ctx.store_url:
         return ctx
     own, goals = discovery.for_new_state(ctx.cwd), _goals(ctx)
-    is_from_above = plan_path and ctx.holding_project and not discovery.is_within(plan_path, ctx.cwd)
+    is_plan_outside_cwd = plan_path and ctx.holding_project and not discovery.is_within(plan_path, ctx.cwd)
     for goal in goals:
         is_named = goal.goal_id == ctx.named_goal
-        is_ours = goal.root or is_named or is_from_above or (plan_path and _is_linked(ctx, goal, plan_path))
+        is_linked = plan_path and _is_linked(ctx, goal, plan_path)
+        is_ours = goal.root or is_named or is_linked or is_plan_outside_cwd
         if is_ours and projects.belongs_here(ctx, goal):
             return ctx
     return ctx if own == ctx.directory else ctx.derive(state_dir=own)
@@ -88,9 +89,11 @@ def with_objective(ctx: Context, objective: str) -> Context | None:
 
 
 def create(ctx: Context, path: str | None, terms: Mapping[str, object], plan: Backlog | None) -> Context:
-    title, todos = (values.cut(secrets.mask(plan.title), 500), len(plan.todos)) if plan else ("", 0)
+    title = values.cut(secrets.mask(plan.title), 500) if plan else ""
+    todos = len(plan.todos) if plan else 0
     objective = str(terms.get("objective") or title or f"Finish {os.path.basename(path or '')}")
-    name, taken, number = ctx.named_goal or creating.name_for(objective), creating.existing_goals(ctx), 1
+    name = ctx.named_goal or creating.name_for(objective)
+    taken, number = creating.existing_goals(ctx), 1
     while name in taken:
         number += 1
         name = f"{creating.name_for(objective)}-{number}"

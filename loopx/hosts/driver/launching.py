@@ -1,5 +1,6 @@
 """What every agent is started with, whether for a turn or to draft a plan."""
 
+import shlex
 from collections.abc import Mapping
 
 from loopx.agents import catalog, permissions
@@ -22,13 +23,13 @@ def launch(
     inherited = {name: value for name, value in environment.items() if name not in secrets.OUR_SECRETS}
     limits = {} if catalog.load(agent.name).runs_any_command else {"LOOPX_OWNER_CHECKS_ONLY": "1"}
     return Launch(
-        "",
-        root,
-        {**limits, **inherited, "LOOPX_EXCHANGE": folder.exchange},
-        folder.shim,
-        folder.exchange,
-        folder.scratch,
-        values.duration(settings.run["timeout"] or ""),
+        prompt="",
+        cwd=root,
+        environment={**limits, **inherited, "LOOPX_EXCHANGE": folder.exchange},
+        loopx=folder.shim,
+        exchange_dir=folder.exchange,
+        scratch_dir=folder.scratch,
+        time_limit=values.duration(settings.run["timeout"] or ""),
         idle_limit=_idle_limit(agent, settings),
         model=agent.model,
         extra=agent.arguments,
@@ -47,8 +48,8 @@ def _idle_limit(agent: Agent, settings: Resolved) -> float | None:
 def surroundings(agent: Agent, settings: Resolved, launch: Launch) -> Surroundings:
     program = catalog.load(agent.name)
     return Surroundings(
-        # A script is no login shell, and finds the shim first on its PATH.
-        loopx="loopx" if agent.name == "command" else program.loopx_word(launch.loopx),
+        # A host's login shell can put another loopx first on the PATH. A script finds the shim there.
+        loopx="loopx" if agent.name == "command" else shlex.quote(launch.loopx),
         advice=program.advice,
         allowed=None if program.runs_any_command else permissions.besides_loopx(launch),
         instructions=settings.run.get("instructions") or "",

@@ -76,7 +76,7 @@ class Driver:
         self.progress.say_all(self.shared.site.leave(is_for_good=is_for_good))
 
     def _prepare(self) -> None:
-        """Before the first turn, which a probe or a new plan item can bring to a run that began with none."""
+        """Once, before the first turn. A run that begins idle can get one from a probe or a new plan item."""
         with self.lock:
             if not self._is_prepared:
                 try:
@@ -92,7 +92,9 @@ class Driver:
         code = self._ask(ctx, None)["reason_code"]
         if slots.slots_in(self.shared.folder):
             return True
-        return TABLE[code].decision in ("run", "repair") if self.shared.once else not TABLE[code].ends_run
+        if self.shared.once:
+            return TABLE[code].decision in ("run", "repair")
+        return not TABLE[code].ends_run
 
     def summary(self, seconds: float, again: str) -> "RunSummary":
         stopped = self.stopped or Idle("", "")
@@ -156,9 +158,8 @@ class Driver:
             self.progress.waiting(name, "no other work can start yet")
         elif idle is not PEERS_FIRST:
             self.progress.waiting(name, idle.reason)
-        self._sleep(
-            revision, started + (min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if peers else idle.seconds)
-        )
+        seconds = min(idle.seconds, LOOK_FOR_ORPHANS_SECONDS) if peers else idle.seconds
+        self._sleep(revision, started + seconds)
 
     def _sleep(self, revision: int, deadline: float) -> None:
         """Until the state or the plan changes. By the wall clock, which runs while a laptop sleeps."""
@@ -247,9 +248,8 @@ class Driver:
         with self.ctx.read() as tx:
             has_worked = tx.state.hosts.get(name, cooldowns.NO_HOST).has_worked
         error = turn.result.error
-        if (turn.has_reported or settled.outcome == "done") and not (
-            error and error.kind in ("login", "billing")
-        ):
+        is_locked_out = error is not None and error.kind in ("login", "billing")
+        if (turn.has_reported or settled.outcome == "done") and not is_locked_out:
             roster.note_success(turn.agent)
         else:
             failure = roster.judge(turn.agent, turn.result, seconds=turn.seconds, has_worked=has_worked)

@@ -11,7 +11,7 @@ from loopx.control_plane.model.records import Turn
 from loopx.control_plane.transitions import leases
 from loopx.control_plane.transitions.turns import Usage
 from loopx.hosts.driver import endings, requests, settlement
-from loopx.hosts.driver.desk import Desk, TurnFolder
+from loopx.hosts.driver.desk import TurnFolder, carry_out_kept
 from loopx.hosts.driver.patience import patiently
 from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.sites.base import LANDED, PROVED, Workplace
@@ -71,12 +71,12 @@ def _finish(ctx: Context, slot: WorkerSlot, folder: TurnFolder, turn: Turn, plac
         place.gives_up = "its work conflicts with what has landed since"
     result = session.recover(slot.transcript(name))
     carry_out = partial(requests.carry_out, ctx, slot.driven(name, turn.host, place.root, ctx))
-    Desk(folder.exchange, carry_out, lambda: None).answer_all()
+    carry_out_kept(folder.exchange, carry_out)
     effects = Effects(ctx, turn, endings.usage_of(result) if result else Usage())
     with ctx.read() as tx:
         has_reported = effects.reload(tx).is_written_back
     reports = [] if has_reported else _reports(place, result)
-    patiently(lambda: settlement.require(settlement.settle(effects, reports)), settlement.PASSING)
+    patiently(lambda: settlement.require(settlement.settle(effects, reports)), settlement.RETRIED)
     return effects.turn
 
 

@@ -15,7 +15,7 @@ from loopx.runtime import checks
 from loopx.runtime.effects import Effects
 
 Proved = tuple[Report, Todo | None] | None
-PASSING = ("busy", "identity_mismatch")  # for which the whole settlement is tried again
+RETRIED = ("busy", "identity_mismatch")  # the errors after which the whole settlement is tried again
 UNGUARDED = nullcontext()
 
 
@@ -30,11 +30,13 @@ def settle(
         turn = effects.reload(tx)
 
     def validate(_: None) -> Proved:
-        for report in () if turn.is_written_back else reports:
+        if turn.is_written_back:
+            return None
+        for report in reports:
             try:
                 return report, effects.validate(report)
             except LoopxError as error:
-                if error.code in PASSING or report is reports[-1]:
+                if error.code in RETRIED or report is reports[-1]:
                     raise
         return None
 

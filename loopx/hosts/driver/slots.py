@@ -31,14 +31,13 @@ def slots_in(directory: str) -> "list[WorkerSlot]":
 
 def prune_transcripts(directory: str) -> None:
     with suppress(OSError):  # another run may be pruning too
-        found = [
-            (entry.stat(), entry.path) for entry in os.scandir(directory) if entry.name.endswith(TRANSCRIPT)
-        ]
+        found = [entry for entry in os.scandir(directory) if entry.name.endswith(TRANSCRIPT)]
+        found.sort(key=lambda entry: entry.stat().st_mtime, reverse=True)
         total = 0
-        for count, (status, path) in enumerate(sorted(found, key=lambda one: -one[0].st_mtime), 1):
-            total += status.st_size
+        for count, entry in enumerate(found, 1):
+            total += entry.stat().st_size
             if count > KEPT_TRANSCRIPTS or total > KEPT_TRANSCRIPT_BYTES:
-                session.remove(path)
+                session.remove(entry.path)
 
 
 class WorkerSlot:

@@ -64,7 +64,8 @@ def clear(ctx: Context, hosts_in_doubt: Collection[str]) -> None:
     """Withdraw the alerts of earlier runs. One about a host stands until that host has worked."""
     with ctx.read() as tx:
         keys = [key for key in tx.state.alerts if key.startswith(PREFIX)]
-    mended = [key for key in keys if "host_not_found" in key or key.rpartition(":")[2] not in hosts_in_doubt]
+    about_doubted = tuple(f":{host}" for host in hosts_in_doubt)
+    mended = [key for key in keys if "host_not_found" in key or not key.endswith(about_doubted)]
     if mended:
         with ctx.write() as tx:
             for key in mended:

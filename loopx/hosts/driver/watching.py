@@ -71,7 +71,11 @@ class Watcher(session.Watcher):
         with suppress(LoopxError):  # a store that is away must not end paid work
             if isinstance(event, events.Usage):
                 self._usage = turns.Usage(
-                    event.tokens, event.cost_usd, True, event.is_estimate, is_running=True
+                    event.tokens,
+                    event.cost_usd,
+                    measured=True,
+                    is_estimate=event.is_estimate,
+                    is_running=True,
                 )
                 self._shared.budget.note(self._turn.turn_instance_id, self._usage)
                 self._look_at_budget()
@@ -138,7 +142,8 @@ class Watcher(session.Watcher):
             self._recorded = usage
 
     def _note_call(self, call: events.ToolCall) -> None:
-        subject, files = self._turn.subject, self.place and fingerprint(self.place.root)
+        subject = self._turn.subject
+        files = fingerprint(self.place.root) if self.place else None
         with self._ctx.write() as tx:
             if is_open(tx.state, subject):
                 tx.state.episode(subject).step(

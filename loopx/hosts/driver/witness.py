@@ -67,7 +67,7 @@ class Witness:
             os.remove(os.path.join(self.folder, f"{name}.json"))
 
     def is_news(self, text: str) -> bool:
-        """False if this was the last thing told without the state's help. Otherwise it now is."""
+        """Whether `text` differs from the last notice that had no state to record it. It is remembered."""
         path = os.path.join(self.folder, "told")
         with suppress(OSError), open(path, encoding="utf-8") as file:
             if file.read() == fingerprint(text):

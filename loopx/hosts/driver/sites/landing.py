@@ -70,9 +70,9 @@ class TurnWorktree:
         self._lock = threading.RLock()  # an agent can ask for a check while its report is being proved
 
     def has_landed(self) -> bool:
-        return self._lander() is not None
+        return self._turn_that_landed() is not None
 
-    def _lander(self) -> Turn | None:
+    def _turn_that_landed(self) -> Turn | None:
         """The turn whose commit for this work is on the branch, and not in the journal.
 
         It is an earlier one if that was taken back after a crash, perhaps by another machine.
@@ -96,14 +96,11 @@ class TurnWorktree:
         return []
 
     def is_done_already(self) -> bool:
-        with self._ctx.read() as tx:
-            is_candidate = self._worktree.restored and silence.was_cut_short(
-                tx.state.guard(self._turn.subject)
-            )
+        is_candidate = self._worktree.restored and silence.was_cut_short(self._ctx, self._turn)
         command = silence.owners_check(self._ctx, self._turn) if is_candidate else None
         if not command or self.has_conflicts or self._passes_on_tip(command):
             return False
-        try:  # with all that a landing needs, or the same refusal would end each turn before its agent began
+        try:  # the whole validation: if only the real landing refused it, no turn would ever start an agent
             self._validate(PROVED, command, self._effect_id(self._turn)).abandon()
         except checks.Unproved as refusal:
             self.notes.append(f"As they are, those edits cannot land: {_in_a_line(refusal.message)}")
@@ -139,18 +136,19 @@ class TurnWorktree:
     def prove(self, report: Report, todo: Todo | None) -> _Proof:
         own = todo.verify if todo and not todo.verify_by_agent else None
         with self._lock:
-            lander = self._lander()
-            if lander is None:
+            landed = self._turn_that_landed()
+            if landed is None:
                 self._require_fit(report)
-            landing = self._validate(report, own, self._effect_id(lander or self._turn))
-        shared, verdicts = self._ctx.peek().verify, landing.verdicts
+            landing = self._validate(report, own, self._effect_id(landed or self._turn))
+        goal_check, verdicts = self._ctx.peek().verify, landing.verdicts
+        is_green = not goal_check or (goal_check in verdicts and verdicts[goal_check].passed)
         return _Proof(
             self._workspace,
             landing,
-            branches.as_result(own, verdicts[own].finished) if own and own in verdicts else None,
-            lander.turn_instance_id if lander and lander is not self._turn else None,
-            [command for command in (own, shared) if command],
-            report.expects_red and bool(shared) and not (shared in verdicts and verdicts[shared].passed),
+            check=branches.as_result(own, verdicts[own].finished) if own and own in verdicts else None,
+            landed_by=landed.turn_instance_id if landed and landed is not self._turn else None,
+            commands=[command for command in (own, goal_check) if command],
+            is_red=report.expects_red and not is_green,
         )
 
     def _require_fit(self, report: Report) -> None:

@@ -15,8 +15,10 @@ BODY_BYTES = 2000
 
 def commit_message(state: State, turn: Turn, report: Report) -> str:
     """The work's title, and under it what the agent said of it."""
-    found, todo = state.plan_item(turn.subject), state.todos.get(turn.subject)
-    text = found[1].title if found else text_of(state, turn.subject) or turn.subject
+    todo, text = state.todos.get(turn.subject), text_of(state, turn.subject) or turn.subject
+    if found := state.plan_item(turn.subject):
+        _, item = found
+        text = item.title
     if todo is None and report.evidence.strip():  # a message or a plan says nothing of the change
         text = report.evidence
     title = re.sub(r"\*\*|^#+ ", "", inert(text).strip().partition("\n")[0]).strip().removesuffix(".")

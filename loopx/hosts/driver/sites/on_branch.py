@@ -173,7 +173,7 @@ class OnBranch(Site):
         """A `revert` that was killed between git and the journal has left its todo done."""
         with self.ctx.write() as tx:
             for todo in [todo for todo in archived(tx, "todo") if todo.status == "done"]:
-                if self.workspace.has_indexed(branches.reversal_id(tx.state.goal, todo)):
+                if self.workspace.find(branches.reversal_id(tx.state.goal, todo)):
                     todos.reopen(tx.state, todo, tx.now, "Its change was reverted.")
                     tx.commit("todo.reverted", todo.todo_id)
 
