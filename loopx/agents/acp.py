@@ -8,7 +8,7 @@ from loopx.agents import permissions
 from loopx.agents.command import shell_line
 from loopx.agents.events import AgentResult, Ending, ErrorKind, HostError
 from loopx.agents.meter import count, dollars, model_name
-from loopx.agents.prices import Request
+from loopx.agents.prices import ModelRequest
 from loopx.agents.program import ONE_BARE_COMMAND, Invocation, Json, Launch, Program
 from loopx.agents.reader import Reader
 
@@ -171,7 +171,9 @@ class AcpReader(Reader):
             # Agents differ on whether `inputTokens` includes the cached ones, but agree on the total.
             output = min(tokens, count(used.get("outputTokens")) + count(used.get("thoughtTokens")))
             cached, written = count(used.get("cachedReadTokens")), count(used.get("cachedWriteTokens"))
-            total = Request(model_name(self._model), tokens - output, output, cached, written, is_sum=True)
+            total = ModelRequest(
+                model_name(self._model), tokens - output, output, cached, written, is_sum=True
+            )
             self.meter.add("prompt", total)
             self.meter.tell(tokens, self._cost)
         if kind := STOP_KINDS.get(answer["stopReason"]):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from loopx.agents import failures, permissions, tool_calls
 from loopx.agents.events import ErrorKind, ToolCall
 from loopx.agents.meter import count, dollars, model_name
-from loopx.agents.prices import Request
+from loopx.agents.prices import ModelRequest
 from loopx.agents.program import ONE_BARE_COMMAND, Hooks, Invocation, Json, Launch, Program
 from loopx.agents.reader import Reader
 
@@ -64,11 +64,11 @@ def invocation(launch: Launch) -> Invocation:
     return Invocation(command, json.dumps(message) + "\n", environment)
 
 
-def _request(model: object, usage: Json) -> Request:
+def _request(model: object, usage: Json) -> ModelRequest:
     cached = count(usage.get("cache_read_input_tokens"))
     written = count(usage.get("cache_creation_input_tokens"))
     whole_input = count(usage.get("input_tokens")) + cached + written
-    return Request(model_name(model), whole_input, count(usage.get("output_tokens")), cached, written)
+    return ModelRequest(model_name(model), whole_input, count(usage.get("output_tokens")), cached, written)
 
 
 def _text_of(content: object) -> object:

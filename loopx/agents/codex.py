@@ -12,7 +12,7 @@ from loopx.agents import tool_calls
 from loopx.agents.events import ToolCall
 from loopx.agents.lines import LONGEST_LINE_BYTES
 from loopx.agents.meter import count, model_name
-from loopx.agents.prices import Request
+from loopx.agents.prices import ModelRequest
 from loopx.agents.program import Hooks, Invocation, Json, Launch, Program
 from loopx.agents.reader import UNKNOWN_SHAPE, Reader
 
@@ -40,8 +40,8 @@ def invocation(launch: Launch) -> Invocation:
     return Invocation([*command, "--add-dir", launch.exchange_dir, *launch.extra], launch.prompt)
 
 
-def _request(model: object, usage: Json) -> Request:
-    return Request(
+def _request(model: object, usage: Json) -> ModelRequest:
+    return ModelRequest(
         model_name(model),
         input=count(usage["input_tokens"]),
         output=count(usage["output_tokens"]),

@@ -52,7 +52,7 @@ class ToolCall(NamedTuple):
     output: str  # its beginning and end, for the transcript
 
 
-class Usage(NamedTuple):
+class SessionUsage(NamedTuple):
     """The session's total so far. None means unknown."""
 
     tokens: int | None = None
@@ -77,7 +77,7 @@ class HostError(NamedTuple):
         return REMEDIES[self.kind]
 
 
-Event = Said | Printed | ToolCall | Usage | Refused | HostError
+Event = Said | Printed | ToolCall | SessionUsage | Refused | HostError
 
 
 class AgentResult(NamedTuple):
@@ -85,7 +85,7 @@ class AgentResult(NamedTuple):
     exit_code: int | None = None  # None if loopx ended the program, or did not see it exit
     stop_reason: str = ""  # the watcher's
     last_words: str = ""
-    usage: Usage = Usage()
+    usage: SessionUsage = SessionUsage()
     worked: bool = False  # a model answered at least once
     refused: tuple[Refused, ...] = ()
     error: HostError | None = None

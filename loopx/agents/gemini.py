@@ -11,7 +11,7 @@ from contextlib import suppress
 from loopx.agents import permissions, tool_calls
 from loopx.agents.events import ErrorKind, Event, ToolCall
 from loopx.agents.meter import count, model_name
-from loopx.agents.prices import Request
+from loopx.agents.prices import ModelRequest
 from loopx.agents.program import ONE_BARE_COMMAND, Hooks, Invocation, Json, Launch, Program
 from loopx.agents.reader import MOST_OPEN_CALLS, UNKNOWN_SHAPE, Reader
 
@@ -73,9 +73,9 @@ def invocation(launch: Launch) -> Invocation:
     return Invocation(command, prompt, kept_prefix="GEMINI_CLI_")
 
 
-def _request(model: object, whole: object, prompt: object, cached: object) -> Request:
+def _request(model: object, whole: object, prompt: object, cached: object) -> ModelRequest:
     """Its count of output leaves out thoughts, which are billed as output."""
-    return Request(model_name(model), count(prompt), max(0, count(whole) - count(prompt)), count(cached))
+    return ModelRequest(model_name(model), count(prompt), max(0, count(whole) - count(prompt)), count(cached))
 
 
 class GeminiReader(Reader):

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from loopx.agents.events import Usage
-from loopx.agents.prices import Price, Request, estimate
+from loopx.agents.events import SessionUsage
+from loopx.agents.prices import ModelRequest, Price, estimate
 from loopx.control_plane.model.values import MAX_NUMBER, cut
 
 KEPT_REQUESTS = 10_000  # older ones are folded into a total, and no longer recognised if reported again
@@ -27,14 +27,14 @@ def model_name(value: object) -> str:
 class Meter:
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._prices = prices
-        self._requests: dict[str, Request] = {}
+        self._requests: dict[str, ModelRequest] = {}
         self._costs: dict[str, float] = {}
         self._unestimated: set[str] = set()
         self._tokens, self._cost, self._is_estimate = 0, 0.0, False
         self._unpriced_model: str | None = None
-        self._told = Usage()
+        self._told = SessionUsage()
 
-    def add(self, key: str, request: Request) -> None:
+    def add(self, key: str, request: ModelRequest) -> None:
         """Count a request once, by the fullest report of it."""
         key = key[:200]
         known = self._requests.get(key)
@@ -54,11 +54,11 @@ class Meter:
             del self._requests[oldest]
             self._costs.pop(oldest, None)
 
-    def top_up(self, total: Request) -> None:
+    def top_up(self, total: ModelRequest) -> None:
         """Count whatever the host's total for one model has beyond the requests that were seen."""
         key = f"rest of {total.model}"
         seen = [one for name, one in self._requests.items() if one.model == total.model and name != key]
-        rest = Request(
+        rest = ModelRequest(
             total.model,
             input=max(0, total.input - sum(one.input for one in seen)),
             output=max(0, total.output - sum(one.output for one in seen)),
@@ -69,7 +69,7 @@ class Meter:
 
     def tell(self, tokens: int | None, cost_usd: float | None) -> None:
         """The host's own total for the session so far."""
-        self._told = Usage(tokens, cost_usd)
+        self._told = SessionUsage(tokens, cost_usd)
 
     @property
     def tokens(self) -> int | None:
@@ -77,20 +77,20 @@ class Meter:
             return self._told.tokens
         return min(max(self._tokens, self._told.tokens or 0), MAX_NUMBER)
 
-    def usage(self, *, may_estimate: bool) -> Usage:
+    def usage(self, *, may_estimate: bool) -> SessionUsage:
         tokens, told = self.tokens, self._told
         if told.cost_usd is not None and (told.tokens or 0) >= self._tokens:
-            return Usage(tokens, told.cost_usd)
+            return SessionUsage(tokens, told.cost_usd)
         if not self._requests:
-            return Usage(tokens, 0.0 if tokens == 0 else None)
+            return SessionUsage(tokens, 0.0 if tokens == 0 else None)
         if self._unestimated and not may_estimate:
-            return Usage(tokens)
+            return SessionUsage(tokens)
         for key in list(self._unestimated):
             self._estimate(key)
         if self._unpriced_model and told.cost_usd is None:
-            return Usage(tokens, unpriced_model=self._unpriced_model)
+            return SessionUsage(tokens, unpriced_model=self._unpriced_model)
         cost = min(round(max(self._cost, told.cost_usd or 0), 12), MAX_NUMBER)
-        return Usage(tokens, cost, self._is_estimate or bool(self._unpriced_model))
+        return SessionUsage(tokens, cost, self._is_estimate or bool(self._unpriced_model))
 
     def _estimate(self, key: str) -> None:
         request = self._requests[key]

@@ -11,7 +11,7 @@ from pathlib import Path
 from loopx.agents import failures, permissions
 from loopx.agents.events import ErrorKind
 from loopx.agents.meter import count, dollars, model_name
-from loopx.agents.prices import Request
+from loopx.agents.prices import ModelRequest
 from loopx.agents.program import ONE_BARE_COMMAND, Invocation, Json, Launch, Program
 from loopx.agents.reader import UNKNOWN_SHAPE, Reader
 
@@ -51,12 +51,12 @@ def invocation(launch: Launch) -> Invocation:
     return Invocation([*command, *launch.model_option(), *launch.extra], launch.prompt, environment)
 
 
-def _request(model: object, step: Json) -> Request:
+def _request(model: object, step: Json) -> ModelRequest:
     used = step["tokens"]
     cached, written = count(used["cache"]["read"]), count(used["cache"]["write"])
     whole_input = count(used["input"]) + cached + written
     output = count(used["output"]) + count(used["reasoning"])
-    return Request(model_name(model), whole_input, output, cached, written, dollars(step.get("cost")))
+    return ModelRequest(model_name(model), whole_input, output, cached, written, dollars(step.get("cost")))
 
 
 class OpenCodeReader(Reader):

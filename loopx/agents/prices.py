@@ -15,7 +15,7 @@ class Price(NamedTuple):
     output: float
 
 
-class Request(NamedTuple):
+class ModelRequest(NamedTuple):
     model: str
     input: int  # all of it, whether read from the cache, written to it, or neither
     output: int  # reasoning included
@@ -29,7 +29,7 @@ class Request(NamedTuple):
         return self.input + self.output
 
 
-def estimate(request: Request, own_prices: Mapping[str, Price]) -> float | None:
+def estimate(request: ModelRequest, own_prices: Mapping[str, Price]) -> float | None:
     """None if neither the owner nor genai-prices knows the model."""
     cached = min(request.cached, request.input)
     if price := own_prices.get(request.model):

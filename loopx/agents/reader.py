@@ -15,7 +15,7 @@ from loopx.agents.events import (
     Printed,
     Refused,
     Said,
-    Usage,
+    SessionUsage,
 )
 from loopx.agents.excerpts import excerpt
 from loopx.agents.lines import GrowingFiles, LineBuffer, objects_and_text
@@ -49,7 +49,7 @@ class Reader:
         self.secrets = secrets.known_secrets({**os.environ, **launch.environment})
         self._events: list[Event] = []
         self._buffers = {"stdout": LineBuffer(), "stderr": LineBuffer()}
-        self._files, self._usage = GrowingFiles(), Usage()
+        self._files, self._usage = GrowingFiles(), SessionUsage()
         self._unfinished_words = self._last_words = self._last_printed = ""
         self._refused: dict[Refused, None] = {}
 

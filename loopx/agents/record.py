@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loopx.agents import catalog
 from loopx.agents.catalog import ProgramName
-from loopx.agents.events import AgentResult, HostError, Refused, Usage
+from loopx.agents.events import AgentResult, HostError, Refused, SessionUsage
 from loopx.agents.excerpts import Secrets
 from loopx.agents.prices import Price
 from loopx.agents.program import Launch
@@ -55,7 +55,7 @@ def load(transcript_path: str) -> Record | None:
             fields = json.load(file)
         launch, result = fields["launch"], fields["result"]
         launch["prices"] = {model: Price(*price) for model, price in launch["prices"].items()}
-        result["usage"] = Usage(*result["usage"])
+        result["usage"] = SessionUsage(*result["usage"])
         result["refused"] = tuple(Refused(*refused) for refused in result["refused"])
         result["error"] = result["error"] and HostError(*result["error"])
         return Record(**fields | {"launch": Launch(**launch), "result": AgentResult(**result)})

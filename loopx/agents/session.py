@@ -7,7 +7,7 @@ from typing import Self
 
 from loopx.agents import catalog, record, transcript
 from loopx.agents.child import QUEUED_CHUNKS, Child, OwnChild
-from loopx.agents.events import AgentResult, Ending, Event, HostError, Usage
+from loopx.agents.events import AgentResult, Ending, Event, HostError, SessionUsage
 from loopx.agents.program import Launch, Program
 from loopx.agents.reader import Reader
 from loopx.agents.record import Record
@@ -76,7 +76,7 @@ def recover(transcript_path: str) -> AgentResult | None:
 
 def _from_transcript(path: str) -> AgentResult | None:
     events = [entry.event for entry in transcript.read(path)]
-    usage = next((event for event in reversed(events) if isinstance(event, Usage)), Usage())
+    usage = next((event for event in reversed(events) if isinstance(event, SessionUsage)), SessionUsage())
     return AgentResult("lost", usage=usage, worked=True) if events else None
 
 
@@ -204,11 +204,11 @@ class Session:
     def _publish(self, events: list[Event]) -> None:
         # After a takeover, a program without session files tells only the rest of its usage.
         floor = self._earlier_usage.tokens or 0
-        events = [one for one in events if not isinstance(one, Usage) or (one.tokens or 0) >= floor]
+        events = [one for one in events if not isinstance(one, SessionUsage) or (one.tokens or 0) >= floor]
         if not events:
             return
         self._heard_at = self._now
-        self._usage = next((one for one in reversed(events) if isinstance(one, Usage)), self._usage)
+        self._usage = next((one for one in reversed(events) if isinstance(one, SessionUsage)), self._usage)
         with suppress(OSError):  # a full disk must not end paid work
             transcript.append(self._path, events)
         for event in events:

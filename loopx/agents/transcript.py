@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from loopx.agents.events import Event, HostError, Printed, Refused, Said, ToolCall, Usage
+from loopx.agents.events import Event, HostError, Printed, Refused, Said, SessionUsage, ToolCall
 from loopx.system import disk
 
 BEGINNING_BYTES = 1024 * 1024
@@ -16,7 +16,7 @@ KINDS: dict[str, type[Event]] = {
     "said": Said,
     "printed": Printed,
     "tool_call": ToolCall,
-    "usage": Usage,
+    "usage": SessionUsage,
     "refused": Refused,
     "error": HostError,
 }

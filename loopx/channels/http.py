@@ -17,7 +17,7 @@ logging.getLogger("httpx2").disabled = True  # its messages quote the URL
 _tls = cache(httpx2.create_ssl_context)  # reading the certificates takes longer than a call
 
 
-class Answer(NamedTuple):
+class JsonResponse(NamedTuple):
     body: dict[str, Any]
     headers: Mapping[str, str]
 
@@ -29,7 +29,7 @@ class Http:
 
     def call(
         self, path: str, *, bearer: str = "", query: Mapping[str, str] | None = None, body: object = None
-    ) -> Answer:
+    ) -> JsonResponse:
         """A POST if there is a body, else a GET. The caller judges the answer by its body."""
         self._before_call()
         headers = {"Authorization": f"Bearer {bearer}"} if bearer else {}
@@ -44,7 +44,7 @@ class Http:
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise ChatError(f"cannot reach {self._title} ({type(error).__name__})") from None
         try:
-            return Answer(dict(response.json()), response.headers)
+            return JsonResponse(dict(response.json()), response.headers)
         except (ValueError, TypeError):  # a proxy's or a gateway's own page
             wait = seconds(response.headers.get("retry-after")) if response.status_code == 429 else 0
             message = f"{self._title} answered with HTTP {response.status_code} and no JSON"

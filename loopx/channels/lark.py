@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from loopx.channels.chat import TRY_LATER, ChatError, Heard, MessageRefused, Page
 from loopx.channels.chat_settings import ChatSettings
-from loopx.channels.http import Answer, Http, seconds
+from loopx.channels.http import Http, JsonResponse, seconds
 from loopx.system import secrets
 
 MESSAGES = "/open-apis/im/v1/messages"
@@ -101,7 +101,7 @@ class Client:
         return token.value
 
 
-def _accepted(answer: Answer) -> Any:
+def _accepted(answer: JsonResponse) -> Any:
     if (code := answer.body["code"]) == 0:
         return answer.body
     message = f"Lark refused a call: {answer.body.get('msg')} ({code})"

@@ -14,7 +14,7 @@ from loopx.runtime.plans.owed_ticks import tick_plan
 from loopx.runtime.signature import command
 from loopx.runtime.transaction import Transaction
 from loopx.workspace.queue import TipMoved
-from loopx.workspace.repository import Refusal
+from loopx.workspace.repository import LandingRefusal
 
 if TYPE_CHECKING:
     from loopx.runtime.results.base import PlainText
@@ -104,7 +104,7 @@ def _land_reversal(ctx: Context, goal: Goal, todo: Todo, reason: str) -> tuple[s
                 return landing.commit(), workspace.waiting_ref() or goal.branch
             except TipMoved:
                 continue
-            except Refusal as refusal:
+            except LandingRefusal as refusal:
                 name = todo.todo_id
                 hint = f"Revert the work that rests on it first, or `loopx todo reopen {name} --reason WHY`."
                 raise LoopxError(refusal.code, f"{name} cannot be undone: {refusal.message}", hint) from None

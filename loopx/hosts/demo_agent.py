@@ -10,7 +10,7 @@ from pathlib import Path
 WAIT_SECONDS = 60
 
 
-class Agent:
+class DemoAgent:
     def __init__(self, notes: Path) -> None:
         self.notes = notes
 
@@ -67,4 +67,4 @@ def _replace(name: str, old: str, new: str) -> None:
 
 
 if __name__ == "__main__":
-    Agent(Path(sys.argv[1])).take_turn(sys.stdin.buffer.read().decode())
+    DemoAgent(Path(sys.argv[1])).take_turn(sys.stdin.buffer.read().decode())

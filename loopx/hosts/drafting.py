@@ -15,7 +15,7 @@ from loopx.hosts.driver.approval import ProjectSettings
 from loopx.hosts.driver.desk import Desk, TurnFolder
 from loopx.hosts.driver.progress import Progress
 from loopx.hosts.driver.requests import DO_IT_YOURSELF
-from loopx.hosts.driver.roster import Agent, Roster
+from loopx.hosts.driver.roster import AgentChoice, Roster
 from loopx.runtime import importing, run_settings
 from loopx.runtime.context import Context
 from loopx.runtime.run_settings import Resolved, SessionSettings
@@ -76,7 +76,7 @@ class Drafter(session.Watcher):
         self._left_usd = None if isinstance(budget, str) else budget  # a setting can be "none"
         self.cost_usd: float | None = None
 
-    def write(self, agents: Sequence[Agent], objective: str, path: str) -> None:
+    def write(self, agents: Sequence[AgentChoice], objective: str, path: str) -> None:
         """The next agent takes over from one that met a limit or could not work."""
         for agent in agents:
             if self._left_usd is not None and self._left_usd <= 0:
@@ -101,7 +101,7 @@ class Drafter(session.Watcher):
             if self._left_usd is not None:
                 self._left_usd -= cost_usd
 
-    def _run(self, agent: Agent, objective: str, path: str) -> events.AgentResult:
+    def _run(self, agent: AgentChoice, objective: str, path: str) -> events.AgentResult:
         name = fresh_turn_id()
         folder = TurnFolder.of(name, self._root)
         folder.create()

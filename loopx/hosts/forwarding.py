@@ -28,7 +28,7 @@ def forward(folder: str, argv: Sequence[str], *, has_shell: bool = True) -> Forw
     checked = ""
     while True:
         try:
-            data = exchange.ask(folder, exchange.Request(os.getcwd(), checked, list(argv)))
+            data = exchange.ask(folder, exchange.CommandRequest(os.getcwd(), checked, list(argv)))
         except OSError as error:
             message = f"cannot reach the run that started this turn: {error.strerror}"
             raise LoopxError("driver_gone", message, "If your turn is over, end now.") from None

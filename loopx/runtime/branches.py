@@ -14,7 +14,7 @@ from loopx.store import discovery
 from loopx.store.discovery import PROJECT_FILE
 from loopx.system import disk
 from loopx.system.process import Finished
-from loopx.workspace.checks import Check as WorkspaceCheck
+from loopx.workspace.checks import WorkspaceCheck
 from loopx.workspace.repository import slug
 from loopx.workspace.workspace import Workspace
 

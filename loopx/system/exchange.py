@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 0.3  # before the first look at the lock, which costs an impo
 HEARTBEAT_SECONDS = 20  # some hosts end a command that is silent for long
 
 
-class Request(NamedTuple):
+class CommandRequest(NamedTuple):
     cwd: str
     checked: str  # as JSON, the result of the check that the driver asked this shell to run
     argv: list[str]
@@ -22,7 +22,7 @@ class Request(NamedTuple):
         return b"\0".join(map(os.fsencode, [self.cwd, self.checked, *self.argv]))
 
     @classmethod
-    def decode(cls, data: bytes) -> "Request":
+    def decode(cls, data: bytes) -> "CommandRequest":
         cwd, checked, *argv = map(os.fsdecode, data.split(b"\0"))
         return cls(cwd, checked, argv)
 
@@ -34,7 +34,7 @@ def publish(path: str, data: bytes) -> None:
     os.replace(file.name, path)
 
 
-def ask(folder: str, request: Request) -> bytes | None:
+def ask(folder: str, request: CommandRequest) -> bytes | None:
     """The driver's answer. None if the driver is gone; the request then stays for the next run."""
     name = os.path.join(folder, f"{time.time_ns()}-{os.urandom(4).hex()}")
     publish(name + REQUEST, request.encode())

@@ -10,7 +10,7 @@ from loopx.system import disk, git
 from loopx.workspace import linked_tree
 from loopx.workspace.refs import Ref, Refs
 from loopx.workspace.remote import Remote
-from loopx.workspace.repository import Commit, Repository, slug
+from loopx.workspace.repository import GitCommit, Repository, slug
 
 TRAILER = "Loopx-Effect"
 
@@ -32,7 +32,7 @@ class Branch:
         self.name = name
         self.refs = Refs(repository, name)
         self.state_folder = Path(repository.state_folder, slug(name))
-        self.tip = Commit("", "")  # as last seen
+        self.tip = GitCommit("", "")  # as last seen
         self.lags = False  # whether the branch itself was then short of the tip
         self._repository = repository
         self._top = repository.top
@@ -59,7 +59,7 @@ class Branch:
                 head = repository.commit(head.tree, [head.id, self.tip.id], message, sign=repository.signs)
             return self._move(head) and had_work
 
-    def peek(self) -> Commit | None:
+    def peek(self) -> GitCommit | None:
         """The tip, or None if the branch is gone. Unlike `refresh`, it moves and makes no branch."""
         theirs = self._remote.fetch() if self._remote else None
         found = self.refs.read(self.refs.ahead, self.refs.branch)
@@ -68,12 +68,12 @@ class Branch:
             return self._repository.resolve(theirs)
         return ours.commit if ours else None
 
-    def refresh(self) -> Commit:
+    def refresh(self) -> GitCommit:
         with self.refs.writing():
             self._refresh()
             return self.tip
 
-    def land(self, commit: Commit, onto: Commit, effect_id: str) -> bool:
+    def land(self, commit: GitCommit, onto: GitCommit, effect_id: str) -> bool:
         """Move the tip from `onto` to `commit`, unless the effect has landed. False: the tip is elsewhere."""
         with self.refs.writing():
             self._refresh()
@@ -96,7 +96,7 @@ class Branch:
         recorded = self._recall("origin")
         return Origin(*json.loads(recorded)) if recorded else Origin("HEAD", "")
 
-    def unmerged(self, tip: Commit) -> tuple[str, str] | None:
+    def unmerged(self, tip: GitCommit) -> tuple[str, str] | None:
         """The name and commit of a branch that the tip has yet to merge: its own, or the starting one."""
         names = [name for name in (self.refs.branch, self.origin().branch) if name]
         found = self.refs.read(*names)
@@ -135,7 +135,7 @@ class Branch:
         self.refs.swap(self.refs.branch, switch or branch.commit.id, branch.commit.id)
         git.run(folder, "update-ref", "--no-deref", "HEAD", switch or branch.commit.id)
 
-    def _follow(self, tip: Commit, branch: Ref | None) -> bool:
+    def _follow(self, tip: GitCommit, branch: Ref | None) -> bool:
         """Fast-forward the branch to the private tip, unless it is in use. False if a ref was moved."""
         shown = branch.commit.id if branch else None
         if shown and not self._remote and self._repository.is_ancestor(tip.id, shown):
@@ -149,7 +149,7 @@ class Branch:
         self.lags = shown != tip.id
         return True
 
-    def _move(self, commit: Commit, effect_id: str | None = None) -> bool:
+    def _move(self, commit: GitCommit, effect_id: str | None = None) -> bool:
         old = self.tip.id
         if self._remote:
             refused = self._remote.push(commit.id)
@@ -168,7 +168,7 @@ class Branch:
         self._refresh()
         return moved
 
-    def _note_tip(self, tip: Commit) -> None:
+    def _note_tip(self, tip: GitCommit) -> None:
         """Take `tip` as the tip, and index the effects of the commits that are new since the last one."""
         indexed = self._recall("indexed")
         if indexed != tip.id:

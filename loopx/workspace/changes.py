@@ -17,7 +17,7 @@ TEST_PATH = re.compile(
 COMMAND_WORD = re.compile(r""""([^"]*)"|'([^']*)'|([^\s"';&|<>()=:]+)""")
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     path: str
     status: ChangeStatus  # a rename is a deletion and an addition
 
@@ -35,14 +35,14 @@ def matches(path: str, globs: Iterable[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
-def changed_tests(changes: Sequence[Change], commands: Iterable[str] = ()) -> list[str]:
+def changed_tests(changes: Sequence[FileChange], commands: Iterable[str] = ()) -> list[str]:
     """The existing tests, and files that one of `commands` names, that were edited or deleted."""
     named = {posixpath.normpath(word) for command in commands for word in _words(command)}
     existing = [change.path for change in changes if change.status != "added"]
     return [path for path in existing if TEST_PATH.search(path) or path in named]
 
 
-def touches_only_tests(changes: Sequence[Change]) -> bool:
+def touches_only_tests(changes: Sequence[FileChange]) -> bool:
     return bool(changes) and all(TEST_PATH.search(change.path) for change in changes)
 
 

@@ -10,21 +10,21 @@ from typing import Literal, NamedTuple
 from loopx.system import git
 from loopx.system.process import Finished
 from loopx.workspace import locks
-from loopx.workspace.linked_tree import LinkedTree, Site
-from loopx.workspace.repository import Commit, Refusal
+from loopx.workspace.linked_tree import LinkedTree, TreeConfig
+from loopx.workspace.repository import GitCommit, LandingRefusal
 
 COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 HOOK_ROUNDS = 3  # a hook that reformats usually fails, and passes the next time
 
 
-class Check(NamedTuple):
+class WorkspaceCheck(NamedTuple):
     command: str  # names the check: a tree that has passed it is not checked again
     run: Callable[[str, dict[str, str]], Finished]  # given the project's folder and the whole environment
     repeat_alone: bool = False
     binds: Literal["always", "while_green", "never"] = "always"  # when its failure refuses a landing
 
 
-class Verdict(NamedTuple):
+class CheckVerdict(NamedTuple):
     finished: Finished
     was_repeated: bool = False
 
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
         return self.finished.exit_code == 0
 
 
-class CheckFailed(Refusal):
+class CheckRefusal(LandingRefusal):
     def __init__(self, command: str, finished: Finished) -> None:
         ended = "timed out" if finished.exit_code is None else f"exited {finished.exit_code}"
         message = f"the check `{command[:200]}` {ended}\n{finished.output[-2000:]}"
@@ -43,49 +43,51 @@ class CheckFailed(Refusal):
 
 
 class Checker:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, config: TreeConfig) -> None:
         self.made: set[str] = set()  # untracked files that checks have left behind
-        self.passed: dict[tuple[str, str], Verdict] = {}  # by tree and command
-        self.red: dict[tuple[str, str], Verdict] = {}  # likewise, the tips that are known to fail
-        self._site = site
-        self._shared_folder = Path(site.repository.state_folder)
+        self.passed: dict[tuple[str, str], CheckVerdict] = {}  # by tree and command
+        self.red: dict[tuple[str, str], CheckVerdict] = {}  # likewise, the tips that are known to fail
+        self._config = config
+        self._shared_folder = Path(config.repository.state_folder)
 
     @contextmanager
     def free_tree(self) -> Iterator[LinkedTree]:
         """The first that nobody uses, so there are only as many as have been needed at once."""
         for number in itertools.count(1):
-            tree = LinkedTree(self._site, f"check+{number}")
+            tree = LinkedTree(self._config, f"check+{number}")
             with tree.lock(wait=False) as is_free:
                 if is_free:
                     yield tree
                     return
 
     def judge(
-        self, commit: Commit, check: Check, worth_repeating: Callable[[], bool] = lambda: True
-    ) -> Verdict:
+        self, commit: GitCommit, check: WorkspaceCheck, worth_repeating: Callable[[], bool] = lambda: True
+    ) -> CheckVerdict:
         if known := self.passed.get((commit.tree, check.command)):
             return known
         with self.free_tree() as tree:
-            verdict = Verdict(self.run(tree, commit, check))
+            verdict = CheckVerdict(self.run(tree, commit, check))
         if not verdict.passed and check.repeat_alone and worth_repeating():
             with self.free_tree() as tree:
-                verdict = Verdict(self.run(tree, commit, check, alone=True), was_repeated=True)
+                verdict = CheckVerdict(self.run(tree, commit, check, alone=True), was_repeated=True)
         if verdict.passed:
             self.passed[commit.tree, check.command] = verdict
         return verdict
 
-    def standing(self, commit: Commit, check: Check) -> Verdict:
+    def standing(self, commit: GitCommit, check: WorkspaceCheck) -> CheckVerdict:
         """Like `judge`, but it remembers a failure too."""
         key = (commit.tree, check.command)
         verdict = self.passed.get(key) or self.red.get(key) or self.judge(commit, check)
         self.note(commit, check, verdict)
         return verdict
 
-    def note(self, tip: Commit, check: Check, verdict: Verdict) -> None:
+    def note(self, tip: GitCommit, check: WorkspaceCheck, verdict: CheckVerdict) -> None:
         known = self.passed if verdict.passed else self.red
         known[tip.tree, check.command] = verdict
 
-    def require(self, commit: Commit, check: Check, onto: Commit, counts: Callable[[], bool]) -> Verdict:
+    def require(
+        self, commit: GitCommit, check: WorkspaceCheck, onto: GitCommit, counts: Callable[[], bool]
+    ) -> CheckVerdict:
         """Judge a landing. `counts` waits until `onto` is the tip, and is false if it never will be."""
 
         def binds() -> bool:
@@ -96,11 +98,13 @@ class Checker:
         verdict = self.judge(commit, check, lambda: counts() and binds())
         if not verdict.passed:
             if not counts() or binds():
-                raise CheckFailed(check.command, verdict.finished)
+                raise CheckRefusal(check.command, verdict.finished)
             self.note(commit, check, verdict)
         return verdict
 
-    def run(self, tree: LinkedTree, commit: Commit, check: Check, *, alone: bool = False) -> Finished:
+    def run(
+        self, tree: LinkedTree, commit: GitCommit, check: WorkspaceCheck, *, alone: bool = False
+    ) -> Finished:
         tree.reset(commit.id)
         with self._alone() if alone else self._among_others(tree):
             finished = check.run(tree.project, tree.environment())
@@ -126,9 +130,9 @@ class Checker:
                 others.enter_context(locks.locked(str(path)))
             yield
 
-    def apply_hooks(self, parent: Commit, tree_id: str, message: str) -> tuple[str, str]:
+    def apply_hooks(self, parent: GitCommit, tree_id: str, message: str) -> tuple[str, str]:
         """The tree and the message as the repository's commit hooks leave them."""
-        folder = self._site.repository.hooks_folder
+        folder = self._config.repository.hooks_folder
         if not any(os.access(os.path.join(folder, name), os.X_OK) for name in COMMIT_HOOKS):
             return tree_id, message
         with self.free_tree() as tree:
@@ -146,10 +150,10 @@ class Checker:
                 raise refusal
             return tree_id, os.fsdecode(file.read_bytes())
 
-    def _hook(self, tree: LinkedTree, name: str, *arguments: str) -> Refusal | None:
+    def _hook(self, tree: LinkedTree, name: str, *arguments: str) -> LandingRefusal | None:
         command = ["git", "hook", "run", "--ignore-missing", name, "--", *arguments]
-        variables = {**self._site.repository.identity, "GIT_EDITOR": ":"}
+        variables = {**self._config.repository.identity, "GIT_EDITOR": ":"}
         if complaint := tree.run(command, tree.top, variables):
             message = f"the repository's {name} hook refused the commit:\n{complaint}"
-            return Refusal("hook_failed", message, "Fix what it reports, then repeat the command.")
+            return LandingRefusal("hook_failed", message, "Fix what it reports, then repeat the command.")
         return None

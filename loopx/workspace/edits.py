@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from loopx.system import git
 from loopx.workspace import snapshot
-from loopx.workspace.changes import Change, ChangeStatus, matches
+from loopx.workspace.changes import ChangeStatus, FileChange, matches
 from loopx.workspace.linked_tree import LinkedTree
-from loopx.workspace.repository import Refusal, Repository
+from loopx.workspace.repository import LandingRefusal, Repository
 
 STATUSES: dict[str, ChangeStatus] = {"A": "added", "M": "edited", "T": "edited", "D": "deleted"}
 # Our merges label each side with a commit id, so a test's own sample of a conflict is not mistaken for one.
@@ -16,7 +16,7 @@ MARKER = "(<{7,}|>{7,}) ([0-9a-f]{40}|Updated upstream|Stashed changes)"
 DISPLACED_FILE = re.compile(r"~[0-9a-f]{40,64}$")  # where a file and a folder wanted the same path
 
 
-class Entry(NamedTuple):
+class DiffEntry(NamedTuple):
     old_mode: str
     new_mode: str
     old_id: str
@@ -30,7 +30,7 @@ class Edits(NamedTuple):
     tree: str
     base: str
     head: str
-    entries: list[Entry]
+    entries: list[DiffEntry]
     left_out: list[str]
     nested: list[str]
 
@@ -68,31 +68,33 @@ def read(
     return Edits(tree_id, base, found.head, entries, left_out, sorted(nested))
 
 
-def differences(top: str, old: str, new: str) -> list[Entry]:
+def differences(top: str, old: str, new: str) -> list[DiffEntry]:
     fields = git.fields(git.run(top, "diff-tree", "-r", "-z", "--ignore-submodules=none", old, new).output)
     entries = []
     for details, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode, old_id, _, letter = details.removeprefix(":").split()
-        entries.append(Entry(old_mode, new_mode, old_id, STATUSES[letter], path))
+        entries.append(DiffEntry(old_mode, new_mode, old_id, STATUSES[letter], path))
     return entries
 
 
-def as_changes(repository: Repository, entries: list[Entry]) -> list[Change]:
-    return [Change(repository.in_project(entry.path), entry.status) for entry in entries]
+def as_changes(repository: Repository, entries: list[DiffEntry]) -> list[FileChange]:
+    return [FileChange(repository.in_project(entry.path), entry.status) for entry in entries]
 
 
 def require_landable(repository: Repository, edits: Edits, protect: Sequence[str], exempt: list[str]) -> None:
     if edits.nested:
         message = f"changes to a submodule or a nested repository cannot land: {', '.join(edits.nested)}"
         hint = "Undo them. To land a nested repository as plain files, delete its .git."
-        raise Refusal("nested_repository", message, hint)
+        raise LandingRefusal("nested_repository", message, hint)
     paths = [repository.in_project(entry.path) for entry in edits.entries if entry.path not in exempt]
     if protected := [path for path in paths if matches(path, protect)]:
         hint = f"Put them back as they are in {edits.base[:12]}, or settle as blocked and ask the owner."
-        raise Refusal("protected_path", f"the owner protects {', '.join(protected)}", hint)
+        raise LandingRefusal("protected_path", f"the owner protects {', '.join(protected)}", hint)
     if unresolved := _unresolved(repository, edits):
         message = f"a conflict is still unresolved in {', '.join(unresolved)}"
-        raise Refusal("conflict_markers", message, "Keep what both sides meant, and remove the markers.")
+        raise LandingRefusal(
+            "conflict_markers", message, "Keep what both sides meant, and remove the markers."
+        )
 
 
 def _unresolved(repository: Repository, edits: Edits) -> list[str]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from loopx.system import disk, git, process
 from loopx.workspace import dependencies, locks
 from loopx.workspace.changes import with_parents
-from loopx.workspace.repository import OR_NO_GIT, Refusal, Repository
+from loopx.workspace.repository import OR_NO_GIT, LandingRefusal, Repository
 from loopx.workspace.snapshot import SUBMODULE_MODE
 
 COMMAND_SECONDS = 1800
@@ -23,7 +23,7 @@ OUR_MOVE = "loopx"  # in the reflog, to tell our moves of HEAD from an agent's
 UNFINISHED_OPERATIONS = ("rebase-merge", "rebase-apply", "sequencer")
 
 
-class Site(NamedTuple):
+class TreeConfig(NamedTuple):
     """What all the trees of one branch have in common."""
 
     repository: Repository
@@ -52,24 +52,24 @@ def is_ours(worktree: str) -> bool:
 
 
 class LinkedTree:
-    def __init__(self, site: Site, name: str) -> None:
+    def __init__(self, config: TreeConfig, name: str) -> None:
         self.name = name
-        self.top = str(site.folder / name)
-        self.project = os.path.normpath(os.path.join(self.top, site.repository.subfolder))
-        place = os.path.relpath(self.top, site.repository.git_folder)
+        self.top = str(config.folder / name)
+        self.project = os.path.normpath(os.path.join(self.top, config.repository.subfolder))
+        place = os.path.relpath(self.top, config.repository.git_folder)
         key = hashlib.sha256(os.fsencode(place)).hexdigest()[:12]
-        self.git_folder = Path(site.repository.git_folder, "worktrees", f"loopx-tree-{key}")
-        self._site = site
-        self._checkout = site.repository.top
-        self._record = site.state_folder / f"{name}.tree"
-        self._partial_git_folder = site.state_folder / f"{name}.partial"
+        self.git_folder = Path(config.repository.git_folder, "worktrees", f"loopx-tree-{key}")
+        self._config = config
+        self._checkout = config.repository.top
+        self._record = config.state_folder / f"{name}.tree"
+        self._partial_git_folder = config.state_folder / f"{name}.partial"
         self._made: set[str] = set()  # by `copy` and `setup`
 
     def lock(self, *, wait: bool) -> AbstractContextManager[bool]:
         return locks.locked(str(self._record.with_suffix(".lock")), wait=wait)
 
     def environment(self) -> dict[str, str]:
-        roots = read_json(self._site.state_folder / "import-roots") or []
+        roots = read_json(self._config.state_folder / "import-roots") or []
         return {**dependencies.environment(self._checkout, self.top, roots), "PWD": self.project}
 
     def was_provided(self, path: str) -> bool:
@@ -106,7 +106,7 @@ class LinkedTree:
         partial.mkdir()
         for name, text in (("HEAD", head), ("commondir", "../.."), ("gitdir", f"{self.top}/.git")):
             (partial / name).write_bytes(os.fsencode(f"{text}\n"))
-        if Path(self._site.repository.git_folder, "reftable").is_dir():
+        if Path(self._config.repository.git_folder, "reftable").is_dir():
             (partial / "reftable").mkdir()
         self.git_folder.parent.mkdir(exist_ok=True)
         partial.rename(self.git_folder)
@@ -123,7 +123,7 @@ class LinkedTree:
         self._force(commit)
         record, manifests = read_json(self._record), dependencies.manifests(self.project)
         is_whole = all(os.path.lexists(os.path.join(self.top, path)) for path in self._made)
-        recipe = [list(self._site.copy), self._site.setup]
+        recipe = [list(self._config.copy), self._config.setup]
         if not is_whole or record["manifests"] != manifests or record["recipe"] != recipe:
             write_json(self._record, {**record, "manifests": None})
             self._provide(commit, record["manifests"] if is_whole else None, manifests)
@@ -147,9 +147,9 @@ class LinkedTree:
 
     def _provide(self, commit: str, before: dict[str, str] | None, manifests: dict[str, str]) -> None:
         """Copy what the project needs, run `setup`, and note every file that this made."""
-        repository = self._site.repository
+        repository = self._config.repository
         paths = dependencies.installed(repository)
-        for pattern in self._site.copy:
+        for pattern in self._config.copy:
             found = glob.glob(pattern, root_dir=repository.project, recursive=True, include_hidden=True)
             paths += [
                 os.path.relpath(os.path.join(repository.project, path), self._checkout) for path in found
@@ -159,10 +159,10 @@ class LinkedTree:
                 with disk.typed_errors(path):
                     dependencies.copy(path, self._checkout, self.top)
         before = before or dependencies.manifests(repository.project)
-        command = self._site.setup or dependencies.node_install(self.project, before, manifests)
+        command = self._config.setup or dependencies.node_install(self.project, before, manifests)
         if command and (complaint := self.run(command, self.project, {})):
             hint = f"Fix what it reports, change `setup`, {OR_NO_GIT}"
-            raise Refusal("setup_failed", f"`{command}` failed in a worktree:\n{complaint}", hint)
+            raise LandingRefusal("setup_failed", f"`{command}` failed in a worktree:\n{complaint}", hint)
         self._made = set()
         if paths or command:
             options = ("--porcelain", "-z", "-uall", "--ignored=matching", "--no-renames")
@@ -184,7 +184,7 @@ class LinkedTree:
         """Move what no commit can hold to a folder that is never cleared."""
         source = Path(self.top, path)
         if os.path.lexists(source):
-            kept = self._site.folder / "kept.files"
+            kept = self._config.folder / "kept.files"
             kept.mkdir(exist_ok=True)
             target = Path(tempfile.mkdtemp(prefix=f"{label}-", dir=kept), self.name, path)
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -14,8 +14,8 @@ from loopx.system import git, process, secrets
 from loopx.system.process import Finished
 from loopx.workspace import dependencies, import_probe, snapshot
 from loopx.workspace.changes import with_parents
-from loopx.workspace.checks import Check, Checker, Verdict
-from loopx.workspace.linked_tree import LinkedTree, Site, read_json, write_json
+from loopx.workspace.checks import Checker, CheckVerdict, WorkspaceCheck
+from loopx.workspace.linked_tree import LinkedTree, TreeConfig, read_json, write_json
 
 PROBE_SECONDS = 30
 
@@ -28,11 +28,11 @@ def unusable(cause: str) -> LoopxError:
 class Preflight:
     """Everything is tried at the checkout's HEAD, so that a worktree and the checkout can be compared."""
 
-    def __init__(self, site: Site, checker: Checker, tree: LinkedTree) -> None:
-        self._repository = repository = site.repository
+    def __init__(self, config: TreeConfig, checker: Checker, tree: LinkedTree) -> None:
+        self._repository = repository = config.repository
         self._checker = checker
         self._tree = tree
-        self._roots = site.state_folder / "import-roots"
+        self._roots = config.state_folder / "import-roots"
         self._head = repository.resolve("HEAD")
         files = git.fields(git.run(repository.top, "ls-tree", "-rz", "--name-only", self._head.id).output)
         self._tracked = {".", *(path for file in files for path in with_parents(file))}
@@ -42,20 +42,20 @@ class Preflight:
         ]
         self._names = sorted({posixpath.basename(path).removesuffix(".py") for path in outermost})
 
-    def run(self, checks: Sequence[Check]) -> dict[str, Finished]:
+    def run(self, checks: Sequence[WorkspaceCheck]) -> dict[str, Finished]:
         if Path(self._repository.subfolder).as_posix() not in self._tracked:
             raise unusable(f"no file of {self._repository.project} is committed, so a worktree would lack it")
         self._tree.reset(self._head.id)
         self._require_own_node_packages()
         if self._names:
-            self._run_on_own_code(Check("python", _start_python))
+            self._run_on_own_code(WorkspaceCheck("python", _start_python))
         results = {}
         for check in checks:
             self._require_relative(check.command)
             finished = self._run_on_own_code(check)
             if finished.exit_code not in (0, None):
                 finished = self._compare_with_checkout(check, finished)
-            self._checker.note(self._head, check, Verdict(finished))
+            self._checker.note(self._head, check, CheckVerdict(finished))
             results[check.command] = finished
         return results
 
@@ -78,7 +78,7 @@ class Preflight:
                         f"{link} leads to your checkout, so checks would not test a worktree's code"
                     )
 
-    def _run_on_own_code(self, check: Check) -> Finished:
+    def _run_on_own_code(self, check: WorkspaceCheck) -> Finished:
         """An editable install leads to the checkout. Put the tree's folders first, and see that it helps."""
         finished, foreign = self._probe(check)
         if foreign:
@@ -91,7 +91,7 @@ class Preflight:
             )
         return finished
 
-    def _probe(self, check: Check) -> tuple[Finished, set[str]]:
+    def _probe(self, check: WorkspaceCheck) -> tuple[Finished, set[str]]:
         """Run the check, and list what any Python that it starts would import from the checkout."""
         with tempfile.TemporaryDirectory(prefix="loopx-probe-") as probe:
             shutil.copy(import_probe.__file__, Path(probe, "sitecustomize.py"))
@@ -106,7 +106,7 @@ class Preflight:
         origins = {origin for report in reports for origin in json.loads(report)}
         return finished, {path for path in map(self._in_checkout, origins) if path}
 
-    def _compare_with_checkout(self, check: Check, finished: Finished) -> Finished:
+    def _compare_with_checkout(self, check: WorkspaceCheck, finished: Finished) -> Finished:
         at_home = check.run(self._repository.project, git.environment())
         if at_home.exit_code != finished.exit_code:  # once more, in case it is flaky or minds the probe
             finished = self._checker.run(self._tree, self._head, check, alone=True)

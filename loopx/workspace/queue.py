@@ -10,9 +10,9 @@ from loopx.errors import LoopxError
 from loopx.system import secrets
 from loopx.workspace import locks
 from loopx.workspace.branch import TRAILER, Branch
-from loopx.workspace.changes import Change
-from loopx.workspace.checks import Check, Checker, Verdict
-from loopx.workspace.repository import Commit, Refusal, Repository, Work
+from loopx.workspace.changes import FileChange
+from loopx.workspace.checks import Checker, CheckVerdict, WorkspaceCheck
+from loopx.workspace.repository import Changeset, GitCommit, LandingRefusal, Repository
 
 TICK_SECONDS = 0.05
 
@@ -29,10 +29,12 @@ class Landing:
     _queue: "Queue"
     effect_id: str
     message: str
-    onto: Commit | None = None  # what it was last built on
-    result: Commit | None = None  # what that gave; `onto` itself if it changes nothing, or was refused
-    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by command; none if it had landed before
-    changes: list[Change] = field(default_factory=list)
+    onto: GitCommit | None = None  # what it was last built on
+    result: GitCommit | None = None  # what that gave; `onto` itself if it changes nothing, or was refused
+    verdicts: dict[str, CheckVerdict] = field(
+        default_factory=dict
+    )  # by command; none if it had landed before
+    changes: list[FileChange] = field(default_factory=list)
 
     def commit(self) -> str | None:
         """Move the branch, at most once for an effect. Returns the commit, or None if nothing changed.
@@ -59,8 +61,10 @@ class Queue:
         self._waiting: list[Landing] = []
         self._changed = threading.Condition()
 
-    def validate(self, work: Work, message: str, effect_id: str, checks: Sequence[Check]) -> Landing:
-        """The caller has refreshed the branch. A `Refusal` is always about the work on the real tip."""
+    def validate(
+        self, work: Changeset, message: str, effect_id: str, checks: Sequence[WorkspaceCheck]
+    ) -> Landing:
+        """The caller has refreshed the branch. A refusal is always about the work on the real tip."""
         landing = Landing(self, effect_id, _with_trailer(secrets.mask(message).replace("\0", ""), effect_id))
         if self._branch.find(effect_id):
             return landing
@@ -90,7 +94,7 @@ class Queue:
                 self._waiting.remove(landing)
             self._changed.notify_all()
 
-    def _attempt(self, landing: Landing, work: Work, checks: Sequence[Check]) -> bool:
+    def _attempt(self, landing: Landing, work: Changeset, checks: Sequence[WorkspaceCheck]) -> bool:
         """Build and check on what is expected to land first. False if something else did."""
         onto, is_stale = self._wait(landing), False
 
@@ -107,7 +111,7 @@ class Queue:
             landing.verdicts = {
                 check.command: self._checker.require(result, check, onto, outcome_counts) for check in checks
             }
-        except Refusal:
+        except LandingRefusal:
             self._offer(landing, onto, onto)
             if outcome_counts():
                 raise
@@ -122,8 +126,8 @@ class Queue:
         self._offer(landing, tip, result)
         return True
 
-    def _build(self, landing: Landing, work: Work, onto: Commit) -> tuple[Commit, str]:
-        def draft(tree: str, message: str) -> Commit:
+    def _build(self, landing: Landing, work: Changeset, onto: GitCommit) -> tuple[GitCommit, str]:
+        def draft(tree: str, message: str) -> GitCommit:
             commit = onto
             if tree != onto.tree or work.merging:
                 commit = self._repository.commit(tree, [onto.id, work.merging], message)
@@ -141,12 +145,12 @@ class Queue:
             commit = draft(tree, message)
         return commit, message
 
-    def _offer(self, landing: Landing, onto: Commit, result: Commit) -> None:
+    def _offer(self, landing: Landing, onto: GitCommit, result: GitCommit) -> None:
         with self._changed:
             landing.onto, landing.result = onto, result
             self._changed.notify_all()
 
-    def _expected(self, landing: Landing) -> Commit | None:
+    def _expected(self, landing: Landing) -> GitCommit | None:
         """The tip once all those ahead have landed. None while one of them has to be built or rebuilt."""
         expected = self._branch.tip
         for ahead in self._waiting[: self._waiting.index(landing)]:
@@ -155,7 +159,7 @@ class Queue:
             expected = ahead.result
         return expected
 
-    def _wait(self, landing: Landing, while_on: Commit | None = None) -> Commit:
+    def _wait(self, landing: Landing, while_on: GitCommit | None = None) -> GitCommit:
         """The expected tip. As long as it has the tree of `while_on`, waits for those ahead to land."""
         with self._changed:
             while True:

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from loopx.system import disk, git
 from loopx.workspace import locks
-from loopx.workspace.repository import Commit, Repository, Work, slug
+from loopx.workspace.repository import Changeset, GitCommit, Repository, slug
 
 SHARED_LOCKS = ("packed-refs.lock", "packed-refs.new", "reftable/tables.list.lock")
 
 
 class Ref(NamedTuple):
-    commit: Commit
+    commit: GitCommit
     parents: list[str]
     checked_out_in: str
 
-    def as_work(self) -> Work:
-        return Work(self.commit, *self.parents)
+    def as_work(self) -> Changeset:
+        return Changeset(self.commit, *self.parents)
 
 
 class Refs:
@@ -40,7 +40,7 @@ class Refs:
         found = {}
         for row in git.run(self._repository.top, "for-each-ref", shape, *names).output.split("\n")[:-1]:
             name, commit, tree, parents, worktree = row.split("\0")
-            found[name] = Ref(Commit(commit, tree), parents.split(), worktree)
+            found[name] = Ref(GitCommit(commit, tree), parents.split(), worktree)
         return found
 
     def is_in_use(self, branch: Ref) -> bool:

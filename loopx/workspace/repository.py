@@ -26,22 +26,22 @@ RefusalCode = Literal[
 ]
 
 
-class Refusal(LoopxError):
+class LandingRefusal(LoopxError):
     """The work cannot land as it is. Any other error is no fault of the work."""
 
     def __init__(self, code: RefusalCode, message: str, hint: str) -> None:
         super().__init__(code, secrets.mask(message.strip()), hint)
 
 
-class Commit(NamedTuple):
+class GitCommit(NamedTuple):
     id: str
     tree: str
 
 
-class Work(NamedTuple):
+class Changeset(NamedTuple):
     """The change from `base` to its child `commit`. If it merges `merging` in, that is the second parent."""
 
-    commit: Commit
+    commit: GitCommit
     base: str
     merging: str | None = None
 
@@ -51,14 +51,14 @@ class Merge(NamedTuple):
     conflicts: list[str]
     messages: str  # git's own, and empty if the merge is clean
 
-    def leaves(self, commit: Commit) -> bool:
+    def leaves(self, commit: GitCommit) -> bool:
         """Whether the merge is clean, and adds nothing to `commit`."""
         return self.tree == commit.tree and not self.messages
 
     def require_clean(self, what: str) -> None:
         if self.messages:
             hint = "Read those files again, keep what both sides meant, and remove the markers."
-            raise Refusal("conflict", f"{what}:\n{self.messages}", hint)
+            raise LandingRefusal("conflict", f"{what}:\n{self.messages}", hint)
 
 
 def slug(name: str) -> str:
@@ -87,15 +87,15 @@ class Repository:
         """A path of git's, relative to the project."""
         return os.path.relpath(os.path.join(self.top, path), self.project).replace(os.sep, "/")
 
-    def resolve(self, revision: str) -> Commit:
-        return Commit(*git.line(self.top, "rev-parse", f"{revision}^0", f"{revision}^{{tree}}").split())
+    def resolve(self, revision: str) -> GitCommit:
+        return GitCommit(*git.line(self.top, "rev-parse", f"{revision}^0", f"{revision}^{{tree}}").split())
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         if older == newer:
             return True
         return git.run(self.top, "merge-base", "--is-ancestor", older, newer, accept=(0, 1)).exit_code == 0
 
-    def has_absorbed(self, head: Commit, tip: Commit) -> bool:
+    def has_absorbed(self, head: GitCommit, tip: GitCommit) -> bool:
         """Whether `tip` is in the history of `head`, or some commit there has all that it would add."""
         if self.is_ancestor(tip.id, head.id):
             return True
@@ -121,10 +121,12 @@ class Repository:
     def signs(self) -> bool:
         return git.line(self.top, "config", "--type=bool", "--default=false", "commit.gpgSign") == "true"
 
-    def commit(self, tree: str, parents: Sequence[str | None], message: str, *, sign: bool = False) -> Commit:
+    def commit(
+        self, tree: str, parents: Sequence[str | None], message: str, *, sign: bool = False
+    ) -> GitCommit:
         arguments = ["commit-tree", tree, *(f"-p{parent}" for parent in parents if parent)]
         if not sign:
-            return Commit(git.line(self.top, *arguments, stdin=message, variables=self.identity), tree)
+            return GitCommit(git.line(self.top, *arguments, stdin=message, variables=self.identity), tree)
         variables = {**self.identity, "GPG_TTY": ""}
         try:
             signed = git.run(
@@ -133,10 +135,10 @@ class Repository:
         except LoopxError as error:
             hint = f"Unlock the key in gpg-agent or ssh-agent, turn commit.gpgSign off, {OR_NO_GIT}"
             raise LoopxError("signing_failed", f"cannot sign without a terminal: {error}", hint) from error
-        return Commit(signed.output.strip(), tree)
+        return GitCommit(signed.output.strip(), tree)
 
-    def work(self, tree: str, base: str, merging: str | None = None) -> Work:
-        return Work(self.commit(tree, [base, merging], "Work that has not landed\n"), base, merging)
+    def work(self, tree: str, base: str, merging: str | None = None) -> Changeset:
+        return Changeset(self.commit(tree, [base, merging], "Work that has not landed\n"), base, merging)
 
     def merge(self, ours: str, theirs: str) -> Merge:
         options = ("--write-tree", "--name-only", "-z", "--allow-unrelated-histories")
@@ -148,7 +150,7 @@ class Repository:
         messages = [field for field in details.split("\0") if field.endswith("\n")]
         return Merge(tree, conflicts, "".join(text for text in messages if not text.startswith("Auto-merg")))
 
-    def replay(self, work: Work, onto: Commit) -> Merge:
+    def replay(self, work: Changeset, onto: GitCommit) -> Merge:
         """`onto` with the work's change made to it."""
         if onto.id == work.base:
             return Merge(work.commit.tree, [], "")

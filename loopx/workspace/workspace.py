@@ -19,13 +19,13 @@ from loopx.system import git
 from loopx.system.process import Finished
 from loopx.workspace import dependencies, edits, locks, snapshot
 from loopx.workspace.branch import Branch
-from loopx.workspace.changes import Change, matches
-from loopx.workspace.checks import Check, Checker, Verdict
-from loopx.workspace.linked_tree import LinkedTree, Site, read_json, write_json
+from loopx.workspace.changes import FileChange, matches
+from loopx.workspace.checks import Checker, CheckVerdict, WorkspaceCheck
+from loopx.workspace.linked_tree import LinkedTree, TreeConfig, read_json, write_json
 from loopx.workspace.preflight import Preflight
 from loopx.workspace.queue import Landing, Queue
 from loopx.workspace.refs import Ref
-from loopx.workspace.repository import OR_NO_GIT, Commit, Refusal, Repository, slug
+from loopx.workspace.repository import OR_NO_GIT, GitCommit, LandingRefusal, Repository, slug
 from loopx.workspace.worktree import Services, Worktree
 
 
@@ -53,23 +53,23 @@ class Workspace:
         state_folder = self._branch.state_folder / "trees" / slug(repository.subfolder)
         if copy is None and setup is None:
             copy, setup = read_json(state_folder / "recipe") or ((), None)
-        self._site = Site(repository, trees, state_folder, tuple(copy or ()), setup)
-        self._checker = Checker(self._site)
+        self._config = TreeConfig(repository, trees, state_folder, tuple(copy or ()), setup)
+        self._checker = Checker(self._config)
         self._queue = Queue(repository, self._branch, self._checker)
         self._services = Services(
-            self._site, self._branch, self._checker, self._queue, tuple(leave_out), tuple(protect)
+            self._config, self._branch, self._checker, self._queue, tuple(leave_out), tuple(protect)
         )
 
     def start(self) -> bool:
         """Cut the branch if need be. True if its work was merged or squashed, so that it starts again."""
         return self._branch.start()
 
-    def preflight(self, checks: Sequence[Check], message: str) -> dict[str, Finished]:
+    def preflight(self, checks: Sequence[WorkspaceCheck], message: str) -> dict[str, Finished]:
         """Refuse now what would fail every landing. A check may be red, if it is so in the checkout too."""
         with self._checker.free_tree() as tree:
-            results = Preflight(self._site, self._checker, tree).run(checks)
+            results = Preflight(self._config, self._checker, tree).run(checks)
         self._try_committing(message)
-        write_json(self._site.state_folder / "recipe", [self._site.copy, self._site.setup])
+        write_json(self._config.state_folder / "recipe", [self._config.copy, self._config.setup])
         return results
 
     def _try_committing(self, message: str) -> None:
@@ -77,7 +77,7 @@ class Workspace:
         self._repository.commit(head.tree, [head.id], message, sign=self._repository.signs)
         try:
             self._checker.apply_hooks(head, head.tree, message)
-        except Refusal as refusal:
+        except LandingRefusal as refusal:
             hint = f"Make the hook pass, install what it needs with `setup`, {OR_NO_GIT}"
             raise LoopxError(refusal.code, f"even with no change, {refusal}", hint) from refusal
 
@@ -87,7 +87,7 @@ class Workspace:
         provided = dependencies.installed(self._repository)
         paths = {path: self._repository.in_project(path) for path in found.paths}
         for path in found.untracked:
-            if matches(path, provided) or matches(paths[path], self._site.copy):
+            if matches(path, provided) or matches(paths[path], self._config.copy):
                 del paths[path]
         return [path for path in paths.values() if not matches(path, self._services.leave_out)]
 
@@ -114,7 +114,7 @@ class Workspace:
         """By a run in this clone."""
         return (self._branch.state_folder / "origin").exists()
 
-    def to_merge(self) -> Commit | None:
+    def to_merge(self) -> GitCommit | None:
         """All the work: the tip, with the starting branch if that merges cleanly. None if HEAD has it all."""
         tip = self._branch.peek()
         if tip is None or self._repository.has_absorbed(self._repository.resolve("HEAD"), tip):
@@ -131,13 +131,13 @@ class Workspace:
 
         With `catch_up`, it holds the merge that `catch_up()` could not land, and lands with both parents.
         """
-        tree = LinkedTree(self._site, slug(worker))
+        tree = LinkedTree(self._config, slug(worker))
         with tree.lock(wait=True):
             self._branch.refresh()
             worktree = Worktree(self._services, tree)
             worktree.shelve()
-            for path in self._site.state_folder.glob("*.attempt"):
-                self._collect_edits(LinkedTree(self._site, path.stem), todo)
+            for path in self._config.state_folder.glob("*.attempt"):
+                self._collect_edits(LinkedTree(self._config, path.stem), todo)
             worktree.begin(todo, catch_up=catch_up)
             try:
                 yield worktree
@@ -153,16 +153,16 @@ class Workspace:
                     worktree.shelve()
             locks.pause()
 
-    def check(self, check: Check, commit: Commit | None = None) -> Verdict:
+    def check(self, check: WorkspaceCheck, commit: GitCommit | None = None) -> CheckVerdict:
         """Judge a commit, by default the tip."""
         return self._checker.judge(commit or self._branch.refresh(), check)
 
-    def standing(self, check: Check) -> Verdict:
+    def standing(self, check: WorkspaceCheck) -> CheckVerdict:
         """How the tip stands. Unlike `check`, it does not try a tip again that has failed."""
         return self._checker.standing(self._branch.refresh(), check)
 
-    def catch_up(self, effect_id: str, checks: Sequence[Check]) -> Landing | None:
-        """Validate one merge that the branch is owed, or None if there is none. A `Refusal` needs a todo."""
+    def catch_up(self, effect_id: str, checks: Sequence[WorkspaceCheck]) -> Landing | None:
+        """Validate one merge that the branch is owed, or None if there is none. A refusal needs a todo."""
         tip = self._branch.refresh()
         if not (unmerged := self._branch.unmerged(tip)):
             return None
@@ -172,7 +172,7 @@ class Workspace:
         work = self._repository.work(merge.tree, tip.id, commit)
         return self._queue.validate(work, f"Merge {name} into {self._branch.name}", effect_id, checks)
 
-    def revert(self, commit: str, message: str, effect_id: str, checks: Sequence[Check]) -> Landing:
+    def revert(self, commit: str, message: str, effect_id: str, checks: Sequence[WorkspaceCheck]) -> Landing:
         """Validate the undoing of a landed commit."""
         self._branch.refresh()
         work = self._repository.work(self._repository.resolve(f"{commit}^").tree, commit)
@@ -186,7 +186,7 @@ class Workspace:
             raise LoopxError("no_commit", message, f"Fetch {self._branch.name}, if it is still anywhere.")
         return commit
 
-    def changes(self, commit: str) -> list[Change]:
+    def changes(self, commit: str) -> list[FileChange]:
         entries = edits.differences(self._repository.top, f"{commit}^", commit)
         return edits.as_changes(self._repository, entries)
 
@@ -206,21 +206,21 @@ class Workspace:
         return self._repository.diff(git.line(self._repository.top, "merge-base", start, tip.id), tip.id)
 
     def has_trees(self) -> bool:
-        return any(self._site.state_folder.glob("*.tree"))
+        return any(self._config.state_folder.glob("*.tree"))
 
     def has_private_tip(self) -> bool:
         return bool(self._branch.refs.read(self._branch.refs.ahead))
 
     def remove_trees(self, spare: Collection[str] = ()) -> None:
         """Those that are idle. `spare` names the workers whose agents may have outlived a killed driver."""
-        names = {path.stem for path in self._site.state_folder.glob("*.tree")} - set(map(slug, spare))
-        for tree in (LinkedTree(self._site, name) for name in names):
+        names = {path.stem for path in self._config.state_folder.glob("*.tree")} - set(map(slug, spare))
+        for tree in (LinkedTree(self._config, name) for name in names):
             with tree.lock(wait=False) as is_free:
                 if is_free:
                     Worktree(self._services, tree).shelve()
                     tree.remove()
         with suppress(OSError):
-            self._site.folder.rmdir()
+            self._config.folder.rmdir()
 
     def clear(self, spare: Collection[str] = ()) -> list[str]:
         """Remove the idle trees, and the refs that hold nothing unlanded. Returns what is kept."""
@@ -239,7 +239,7 @@ class Workspace:
                     kept.append(name)
                 else:
                     refs.swap(name, None, ref.commit.id)
-        return kept + [str(path) for path in self._site.folder.glob("kept.files")]
+        return kept + [str(path) for path in self._config.folder.glob("kept.files")]
 
-    def _adds_to(self, tip: Commit, ref: Ref) -> bool:
+    def _adds_to(self, tip: GitCommit, ref: Ref) -> bool:
         return len(ref.parents) != 1 or not self._repository.replay(ref.as_work(), tip).leaves(tip)

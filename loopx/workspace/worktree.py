@@ -9,19 +9,19 @@ from loopx.errors import LoopxError
 from loopx.system import git
 from loopx.workspace import edits, snapshot
 from loopx.workspace.branch import Branch
-from loopx.workspace.changes import Change, ChangeStatus, matches
-from loopx.workspace.checks import Check, Checker, Verdict
+from loopx.workspace.changes import ChangeStatus, FileChange, matches
+from loopx.workspace.checks import Checker, CheckVerdict, WorkspaceCheck
 from loopx.workspace.edits import Edits
-from loopx.workspace.linked_tree import OUR_MOVE, LinkedTree, Site, read_json, write_json
+from loopx.workspace.linked_tree import OUR_MOVE, LinkedTree, TreeConfig, read_json, write_json
 from loopx.workspace.queue import Landing, Queue
-from loopx.workspace.repository import Commit, Merge, Refusal, Work, slug
+from loopx.workspace.repository import Changeset, GitCommit, LandingRefusal, Merge, slug
 
 HAND_BACK_TRIES = 5
 REFLOG_ENTRIES = 500
 
 
 class Services(NamedTuple):
-    site: Site
+    config: TreeConfig
     branch: Branch
     checker: Checker
     queue: Queue
@@ -29,7 +29,7 @@ class Services(NamedTuple):
     protect: tuple[str, ...]
 
 
-class Attempt(NamedTuple):
+class AttemptRecord(NamedTuple):
     """On disk for as long as the tree may hold edits that are nowhere else."""
 
     todo: str
@@ -55,29 +55,29 @@ class Worktree:
         self.restored = False  # whether an earlier attempt's edits are back
         self.conflicts = ""  # git's messages, if restoring or catching up left any
         self._services = services
-        self._repository = services.site.repository
+        self._repository = services.config.repository
         self._branch = services.branch
         self._tree = tree
-        self._record = services.site.state_folder / f"{tree.name}.attempt"
+        self._record = services.config.state_folder / f"{tree.name}.attempt"
         self._landing: Landing | None = None
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[FileChange]:
         with self._edits() as (found, _):
             return edits.as_changes(self._repository, found.entries)
 
-    def check(self, check: Check) -> Verdict:
+    def check(self, check: WorkspaceCheck) -> CheckVerdict:
         """Judge the work as it is now, unmerged, and land nothing."""
         _, work = self._landable()
         return self._services.checker.judge(work.commit, check)
 
-    def validate(self, message: str, effect_id: str, checks: Sequence[Check]) -> Landing:
-        """Snapshot, merge, run hooks and checks. On a `Refusal` the tree holds the merge that was refused."""
+    def validate(self, message: str, effect_id: str, checks: Sequence[WorkspaceCheck]) -> Landing:
+        """Snapshot, merge, run hooks and checks. If the merge is refused, the tree then holds it."""
         self._abandon()
         self._branch.refresh()
         found, work = self._landable()
         try:
             self._landing = landing = self._services.queue.validate(work, message, effect_id, checks)
-        except Refusal:
+        except LandingRefusal:
             self._hand_back()
             raise
         landing.changes = edits.as_changes(self._repository, found.entries)
@@ -88,7 +88,7 @@ class Worktree:
     def holds(self) -> str | None:
         """The todo whose attempt here has not been shelved."""
         recorded = read_json(self._record)
-        return Attempt(*recorded).todo if recorded else None
+        return AttemptRecord(*recorded).todo if recorded else None
 
     def begin(self, todo: str, *, catch_up: bool) -> None:
         tip, name = self._branch.tip, self._branch.refs.shelf(todo)
@@ -100,7 +100,7 @@ class Worktree:
             _, merging = unmerged
             merge = self._repository.merge(tip.id, merging)
         self._tree.reset(tip.id, merge.tree if merge else None)
-        attempt = Attempt(todo, tip.id, tip.id, merging, shelf.commit.id if shelf else None)
+        attempt = AttemptRecord(todo, tip.id, tip.id, merging, shelf.commit.id if shelf else None)
         if shelf and merge and merge.messages:
             attempt = attempt._replace(restored_as=merge.tree)
         self._save(attempt)
@@ -129,21 +129,21 @@ class Worktree:
         if self._landing:
             self._landing.abandon()
 
-    def _attempt(self) -> Attempt:
-        attempt = Attempt(*read_json(self._record))
+    def _attempt(self) -> AttemptRecord:
+        attempt = AttemptRecord(*read_json(self._record))
         if attempt.validated:
             effect_id, base, head = attempt.validated
             if self._branch.find(effect_id):  # only edits made after that snapshot are left
                 return attempt._replace(base=base, head=head, merging=None, validated=None)
         return attempt
 
-    def _save(self, attempt: Attempt) -> None:
+    def _save(self, attempt: AttemptRecord) -> None:
         write_json(self._record, attempt)
 
-    def _work(self, found: Edits) -> Work:
+    def _work(self, found: Edits) -> Changeset:
         return self._repository.work(found.tree, found.base, self._attempt().merging)
 
-    def _landable(self) -> tuple[Edits, Work]:
+    def _landable(self) -> tuple[Edits, Changeset]:
         if self._attempt().updating_to:
             raise _broken(f"git was stopped while it updated {self.folder}")
         with self._edits() as (found, _):
@@ -175,7 +175,7 @@ class Worktree:
 
             yield edits.read(self._tree, index, found, base, untouched.tree, is_left_out), index
 
-    def _base(self, attempt: Attempt, head: str) -> str:
+    def _base(self, attempt: AttemptRecord, head: str) -> str:
         """After a switch to an older or newer commit, what that did to the files is not the agent's edit."""
         if head == attempt.head:
             return attempt.base
@@ -183,7 +183,7 @@ class Worktree:
         fork = git.run(self._tree.top, "merge-base", *sides, accept=(0, 1, 128)).output.strip()
         return attempt.base if fork in ("", attempt.head) else fork
 
-    def _put_on_shelf(self, work: Work | None) -> None:
+    def _put_on_shelf(self, work: Changeset | None) -> None:
         attempt, refs = self._attempt(), self._branch.refs
         name, new = refs.shelf(attempt.todo), work.commit.id if work else None
         if new == attempt.shelf:
@@ -235,7 +235,7 @@ class Worktree:
         message = f"the work was refused, and files in {self.folder} kept changing as it was handed back"
         raise LoopxError("busy", message, "Stop what is writing to them, then repeat the command.")
 
-    def _try_hand_back(self, tip: Commit) -> bool:
+    def _try_hand_back(self, tip: GitCommit) -> bool:
         top = self._tree.top
         with self._edits() as (found, index):
             if found.base == tip.id:

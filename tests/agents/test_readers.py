@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from loopx.agents import catalog, transcript
-from loopx.agents.events import Refused, Said, ToolCall, Usage
+from loopx.agents.events import Refused, Said, SessionUsage, ToolCall
 from loopx.agents.prices import Price
 from loopx.episode import Episode
 from tests.agents import streams as make
@@ -153,11 +153,13 @@ def test_claudes_usage_counts_each_request_once_and_prefers_its_own_total(launch
         started,
     ]
     list_price = (100 * 4 + 1000 * 0.2 + 200 * 5 + 50 * 20) / 1e6
-    assert result_of("claude", launch, stream).usage == Usage(1350, pytest.approx(list_price), True)
+    assert result_of("claude", launch, stream).usage == SessionUsage(1350, pytest.approx(list_price), True)
     stream.append(make.claude_result(1400, 0.001))
-    assert result_of("claude", launch, stream).usage == Usage(1400, 0.001)
+    assert result_of("claude", launch, stream).usage == SessionUsage(1400, 0.001)
     stream.append(make.claude_message("woken again", 1000))
-    assert result_of("claude", launch, stream).usage == Usage(2350, pytest.approx(list_price + 0.004), True)
+    assert result_of("claude", launch, stream).usage == SessionUsage(
+        2350, pytest.approx(list_price + 0.004), True
+    )
 
 
 def codex_thread(launch, thread, root, model, requests):
@@ -177,26 +179,26 @@ def test_codex_is_priced_by_the_request_with_its_subagents_and_nobody_elses(laun
     codex_thread(launch, root, root, "gpt-6.3-astra", 9)
     codex_thread(launch, subagent, root, "gpt-6.3-astra", 1)
     codex_thread(launch, stranger, stranger, "gpt-6.3-astra", 5)
-    assert result_of("codex", launch, started).usage == Usage(1_010_000, pytest.approx(2.32), True)
+    assert result_of("codex", launch, started).usage == SessionUsage(1_010_000, pytest.approx(2.32), True)
     discounted = launch._replace(prices={"gpt-6.3-astra": Price(1, 0, 100)})
     assert result_of("codex", discounted, started).usage.cost_usd == pytest.approx(1.2)
     codex_thread(launch, subagent, root, "unheard-of", 1)
-    assert result_of("codex", launch, started).usage == Usage(1_010_000, None, False, "unheard-of")
+    assert result_of("codex", launch, started).usage == SessionUsage(1_010_000, None, False, "unheard-of")
 
 
 def test_a_total_is_not_priced_as_one_long_request(launch):
     used = {"total_tokens": 1_010_000, "input_tokens": 1_000_000, "output_tokens": 10, "cached": 800_000}
     usage = result_of("gemini", launch, [make.gemini_result({"gemini-3.1-pro-preview": used})]).usage
-    assert usage == Usage(1_010_000, pytest.approx(0.68, rel=0.001), True)
+    assert usage == SessionUsage(1_010_000, pytest.approx(0.68, rel=0.001), True)
 
 
 def test_a_cost_of_zero_for_real_tokens_is_not_believed(launch):
     steps = [make.opencode_step("a", 0.25), make.opencode_step("b", 0.5)]
-    assert result_of("opencode", launch, steps).usage == Usage(2100, 0.75)
+    assert result_of("opencode", launch, steps).usage == SessionUsage(2100, 0.75)
     free = result_of("opencode", launch._replace(model="my/own"), [make.opencode_step("a", 0)])
-    assert free.usage == Usage(1050, None, False, "own")
-    assert result_of("claude", launch, [make.claude_result(tokens=9, cost=0)]).usage == Usage(9, None)
-    assert result_of("claude", launch, [make.claude_result()]).usage == Usage(0, 0)
+    assert free.usage == SessionUsage(1050, None, False, "own")
+    assert result_of("claude", launch, [make.claude_result(tokens=9, cost=0)]).usage == SessionUsage(9, None)
+    assert result_of("claude", launch, [make.claude_result()]).usage == SessionUsage(0, 0)
 
 
 def test_a_models_name_is_masked_like_any_text(launch):
@@ -207,7 +209,7 @@ def test_a_models_name_is_masked_like_any_text(launch):
 def test_very_many_requests_are_all_counted(launch):
     stream = [make.claude_message(str(number), 10) for number in range(10_500)]
     priced = launch._replace(prices={"claude-opus-5-6": Price(100, 0, 0)})
-    assert result_of("claude", priced, stream).usage == Usage(105_000, pytest.approx(10.5), True)
+    assert result_of("claude", priced, stream).usage == SessionUsage(105_000, pytest.approx(10.5), True)
 
 
 def test_a_secret_is_masked_when_it_comes_in_pieces_or_lies_where_text_is_cut(launch):
@@ -295,7 +297,7 @@ def test_no_damage_breaks_a_reader(name, launch, tmp_path):
         _, events, result = read(name, limited, stream, chance.choice([0, 1, -9]), chance.randint(50, 9000))
         text = json.dumps([events, result], allow_nan=False, ensure_ascii=False).encode()
         assert SECRET.encode() not in text, seed
-        for usage in of_kind(Usage, events):
+        for usage in of_kind(SessionUsage, events):
             assert 0 <= (usage.tokens or 0) <= 10**15 and 0 <= (usage.cost_usd or 0) <= 10**15, seed
             assert usage.cost_usd != 0 or usage.tokens == 0, seed
         assert all(isinstance(one, Refused) for one in result.refused)

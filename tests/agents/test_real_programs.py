@@ -9,7 +9,7 @@ import time
 import pytest
 
 from loopx.agents import catalog, session
-from loopx.agents.events import ToolCall, Usage
+from loopx.agents.events import SessionUsage, ToolCall
 from loopx.agents.prices import Price
 from loopx.agents.session import run_session
 from tests.agents.support import Keeping, launch_in, of_kind
@@ -150,7 +150,7 @@ def test_subagents_count_while_the_turn_runs(agent):
     first = lambda heard: delegate if "Do the job." in heard else agent.shell("env")  # noqa: E731
     second = lambda heard: Silence() if "Do the job." in heard else "Done."  # noqa: E731
     agent.model.per_session, three_answers = True, 3 * (agent.model.tokens_in + agent.model.tokens_out)
-    watcher = Keeping(lambda: three_answers in [one.tokens for one in of_kind(Usage, watcher.events)])
+    watcher = Keeping(lambda: three_answers in [one.tokens for one in of_kind(SessionUsage, watcher.events)])
     result = agent.work([first, second], watcher, allowed=["env"], time_limit=60)
     assert (result.ending, result.usage.tokens) == ("stopped", agent.model.served)
     if agent.name == "codex":

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from loopx.agents import catalog, transcript
-from loopx.agents.events import Said, Usage
+from loopx.agents.events import Said, SessionUsage
 from loopx.agents.session import Watcher, recover, remove, run_session
 from loopx.system import process, process_tree
 from tests.agents import streams
@@ -105,7 +105,7 @@ def test_a_command_gets_the_prompt_the_shim_and_its_arguments_as_text(bench):
     assert (bench.project / "prompt").read_text() == prompt
     assert (bench.folder / "exchange/requests").read_text() == "settle $(a b)\n"
     assert result[:4] == ("exited", 0, "", "the shim answered settle")
-    assert (result.usage, result.error, result.worked) == (Usage(None, None), None, True)
+    assert (result.usage, result.error, result.worked) == (SessionUsage(None, None), None, True)
     assert bench.events() == watcher.events == [Said("the shim answered settle")]
     assert recover(bench.transcript) == result
     assert {path.stat().st_mode & 0o077 for path in bench.folder.glob("transcript*")} == {0}
@@ -247,7 +247,7 @@ def test_an_orphan_keeps_its_lock_and_its_result_is_recovered(bench):
     assert (is_alive(pid), bench.is_locked()) == (True, True)
     (bench.project / "go").touch()
     result = bench.recovered()
-    assert (result.ending, result.usage, result.worked) == ("exited", Usage(900, 0.25), True)
+    assert (result.ending, result.usage, result.worked) == ("exited", SessionUsage(900, 0.25), True)
     assert (is_alive(daemon), recover(bench.transcript)) == (False, result)
     disk = bench.on_disk()
     assert (b"$MY_API_KEY $CHAT_TOKEN" in disk, SECRET.encode() in disk) == (True, False)
@@ -271,7 +271,7 @@ def test_when_everything_dies_the_usage_so_far_is_recovered(bench):
         one.kill()
     driver.communicate()
     result = bench.recovered()
-    assert (result.ending, result.usage, result.worked) == ("lost", Usage(500, 0.002, True), True)
+    assert (result.ending, result.usage, result.worked) == ("lost", SessionUsage(500, 0.002, True), True)
     (bench.folder / "transcript.state").write_bytes(b"")  # as a power cut may leave it
     assert recover(bench.transcript).usage.tokens == 500
 
@@ -291,7 +291,7 @@ def test_an_orphaned_two_way_agent_still_gets_its_answers(bench):
     result = bench.recovered()
     assert (result.ending, result.error, result.usage.tokens) == ("exited", None, 77)
     assert json.loads((bench.project / "answer").read_text())["result"]["outcome"]["optionId"] == "yes"
-    assert of_kind(Usage, bench.events())[-1].tokens == 77
+    assert of_kind(SessionUsage, bench.events())[-1].tokens == 77
 
 
 def test_without_process_groups_a_session_still_runs_and_stops(bench, monkeypatch):

@@ -201,7 +201,7 @@ def test_the_desk_keeps_no_answer_that_it_will_not_need(tmp_path):
     with desk.serving():
         tracemalloc.start()
         for number in range(40):
-            exchange.ask(str(tmp_path), exchange.Request("", "", [str(number)]))
+            exchange.ask(str(tmp_path), exchange.CommandRequest("", "", [str(number)]))
         kept, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert kept < 10_000_000

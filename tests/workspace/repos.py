@@ -8,7 +8,7 @@ import pytest
 
 from loopx.errors import LoopxError
 from loopx.system.process import Finished
-from loopx.workspace.checks import Check
+from loopx.workspace.checks import WorkspaceCheck
 from loopx.workspace.workspace import Workspace
 
 BRANCH = "loopx/g"
@@ -58,7 +58,7 @@ def shell_check(command, *, repeat_alone=False, before=lambda folder: None):
         )
         return Finished(done.returncode, done.stdout + done.stderr)
 
-    return Check(command, run, repeat_alone)
+    return WorkspaceCheck(command, run, repeat_alone)
 
 
 def open_workspace(project, branch=BRANCH, **options):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from loopx.workspace.changes import Change, changed_tests, matches, touches_only_tests
+from loopx.workspace.changes import FileChange, changed_tests, matches, touches_only_tests
 from tests.workspace.repos import (
     BRANCH,
     commit,
@@ -251,13 +251,13 @@ def test_a_deleted_worktree_is_not_taken_for_a_deletion_of_every_file(repo, work
 def test_which_changes_concern_tests():
     tests = ["tests/data.json", "pkg/test_x.py", "x_test.go", "a/b.spec.ts", "FooTest.java", "conftest.py"]
     others = ["latest.py", "contest/a.py", "src/app.py", "ci/my check.sh", "check.py", "inner.sh"]
-    edited = [Change(path, "edited") for path in tests + others]
+    edited = [FileChange(path, "edited") for path in tests + others]
     commands = ["sh 'ci/my check.sh' && pytest ./check.py::one src", 'sh -c "sh inner.sh"']
     assert changed_tests(edited, commands) == [*tests, "ci/my check.sh", "check.py", "inner.sh"]
-    assert changed_tests([Change("tests/new.py", "added"), Change("tests/old.py", "deleted")]) == [
+    assert changed_tests([FileChange("tests/new.py", "added"), FileChange("tests/old.py", "deleted")]) == [
         "tests/old.py"
     ]
-    assert touches_only_tests([Change(path, "added") for path in tests])
+    assert touches_only_tests([FileChange(path, "added") for path in tests])
     assert not touches_only_tests(edited) and not touches_only_tests([])
     assert matches("tests/a.py", ["tests/**/*.py"]) and matches("[id].md", ["./[id].md"])
     assert not matches("src/tests.py", ["tests"])

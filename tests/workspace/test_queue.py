@@ -5,7 +5,7 @@ import pytest
 
 from loopx.system import process
 from loopx.system.process import Finished
-from loopx.workspace.checks import Check
+from loopx.workspace.checks import WorkspaceCheck
 from tests.workspace.repos import files_at, land, refusal, script, shell_check, write
 
 PATIENCE = 20
@@ -97,9 +97,11 @@ def test_a_failed_check_is_repeated_once_with_no_other_running(workspace):
         return Finished(exit_code, "")
 
     with ThreadPoolExecutor() as pool, workspace.attempt("w1", "T1") as worktree:
-        pool.submit(workspace.check, Check("other", other))
+        pool.submit(workspace.check, WorkspaceCheck("other", other))
         assert running.wait(PATIENCE)
-        verdict = worktree.validate("Do", "e", [Check("port", needs_the_port, True)]).verdicts["port"]
+        verdict = worktree.validate("Do", "e", [WorkspaceCheck("port", needs_the_port, True)]).verdicts[
+            "port"
+        ]
         assert verdict.passed and verdict.was_repeated
 
 

@@ -17,7 +17,7 @@ from filelock import lock_descriptor
 from loopx.hosts import forwarding
 from loopx.store import discovery
 from loopx.system import disk, exchange
-from loopx.system.exchange import ANSWER, REQUEST, Request
+from loopx.system.exchange import ANSWER, REQUEST, CommandRequest
 
 LOOK_SECONDS = 0.1
 SLOW_SECONDS = 2
@@ -70,12 +70,12 @@ class TurnFolder(NamedTuple):
         shutil.rmtree(self.path, ignore_errors=True)
 
 
-def carry_out_kept(folder: str, carry_out: Callable[[Request], bytes]) -> None:
+def carry_out_kept(folder: str, carry_out: Callable[[CommandRequest], bytes]) -> None:
     """Carry out, in order, the reports that were made while no driver was there, and drop other requests."""
     for name in exchange.waiting(folder):
         data = _read_request(name)
-        if data and forwarding.is_kept(Request.decode(data).argv):
-            carry_out(Request.decode(data))
+        if data and forwarding.is_kept(CommandRequest.decode(data).argv):
+            carry_out(CommandRequest.decode(data))
         os.remove(name + REQUEST)
 
 
@@ -97,7 +97,7 @@ class Desk:
     """Serves the requests in `folder`. `files` gives the fingerprint of the agent's files, if it can."""
 
     def __init__(
-        self, folder: str, carry_out: Callable[[Request], bytes], files: Callable[[], str | None]
+        self, folder: str, carry_out: Callable[[CommandRequest], bytes], files: Callable[[], str | None]
     ) -> None:
         self._folder, self._carry_out, self._files = folder, carry_out, files
         self._jobs: dict[bytes, _Job] = {}
@@ -171,7 +171,7 @@ class Desk:
 
     def _work(self, job: _Job, data: bytes) -> None:
         started = time.monotonic()
-        answer = self._carry_out(Request.decode(data))
+        answer = self._carry_out(CommandRequest.decode(data))
         job.files = self._files() if time.monotonic() - started > SLOW_SECONDS else None
         with self._lock:
             job.answer = answer

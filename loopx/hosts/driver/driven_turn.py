@@ -19,7 +19,7 @@ from loopx.hosts.driver.patience import patiently
 from loopx.hosts.driver.shared import Shared
 from loopx.hosts.driver.sites.base import LANDED, PROVED, Workplace
 from loopx.hosts.driver.slots import WorkerSlot
-from loopx.hosts.driver.watching import OUT_OF_BUDGET, Watcher, why_call_off
+from loopx.hosts.driver.watching import OUT_OF_BUDGET, TurnWatcher, why_call_off
 from loopx.runtime.context import Context
 from loopx.runtime.effects import Effects
 from loopx.workspace.snapshot import fingerprint
@@ -42,7 +42,7 @@ class DrivenTurn:
         self.checks = [todo.verify if todo and not todo.verify_by_agent else None, self.goal.verify]
         self.program = catalog.load(self.agent.name)
         self.folder = TurnFolder.of(self.name, shared.folder)
-        self.watcher = Watcher(ctx, shared, turn)
+        self.watcher = TurnWatcher(ctx, shared, turn)
         self.result = AgentResult("not_started")
         self.seconds = 0.0
         self.has_reported = False

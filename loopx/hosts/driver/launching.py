@@ -8,7 +8,7 @@ from loopx.agents.prices import Price
 from loopx.agents.program import Launch
 from loopx.control_plane.model import values
 from loopx.hosts.driver.desk import TurnFolder
-from loopx.hosts.driver.roster import Agent
+from loopx.hosts.driver.roster import AgentChoice
 from loopx.hosts.prompts import Surroundings
 from loopx.runtime.run_settings import Resolved
 from loopx.system import secrets
@@ -17,7 +17,7 @@ IDLE_TIMEOUT = "15m"
 
 
 def launch(
-    agent: Agent, settings: Resolved, folder: TurnFolder, root: str, environment: Mapping[str, str]
+    agent: AgentChoice, settings: Resolved, folder: TurnFolder, root: str, environment: Mapping[str, str]
 ) -> Launch:
     """All but the prompt."""
     inherited = {name: value for name, value in environment.items() if name not in secrets.OUR_SECRETS}
@@ -39,13 +39,13 @@ def launch(
     )
 
 
-def _idle_limit(agent: Agent, settings: Resolved) -> float | None:
+def _idle_limit(agent: AgentChoice, settings: Resolved) -> float | None:
     """A plain command may well print nothing until it ends."""
     text = settings.run.get("idle_timeout") or ("none" if agent.name == "command" else IDLE_TIMEOUT)
     return None if text == "none" else values.duration(text)
 
 
-def surroundings(agent: Agent, settings: Resolved, launch: Launch) -> Surroundings:
+def surroundings(agent: AgentChoice, settings: Resolved, launch: Launch) -> Surroundings:
     program = catalog.load(agent.name)
     return Surroundings(
         # A host's login shell can put another loopx first on the PATH. A script finds the shim there.

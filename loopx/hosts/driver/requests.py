@@ -11,7 +11,7 @@ from loopx.hosts.driver.patience import patiently
 from loopx.runtime import binding, checks
 from loopx.runtime.binding import Call
 from loopx.runtime.context import Context, Driven
-from loopx.system.exchange import Request
+from loopx.system.exchange import CommandRequest
 
 DO_IT_YOURSELF = b"{}"
 LOCAL_COMMANDS = ("hook", "mcp", "demo", "schema")
@@ -19,7 +19,7 @@ OWN_STREAMS = ("/dev/", "/proc/")  # as in /dev/stdin, which here would be the d
 Closing = Callable[[], AbstractContextManager[object]]
 
 
-def carry_out(ctx: Context, driven: Driven, request: Request, closing: Closing = nullcontext) -> bytes:
+def carry_out(ctx: Context, driven: Driven, request: CommandRequest, closing: Closing = nullcontext) -> bytes:
     """The answer that `forwarding.forward` reads. `closing` is held while the goal's check may run."""
     call = None
     try:

@@ -23,7 +23,7 @@ MOST_QUICK_FAILURES = 2  # of a command, whose turns are charged
 QUICK_SECONDS = 5
 
 
-class Agent(NamedTuple):
+class AgentChoice(NamedTuple):
     name: ProgramName
     model: str | None = None
     command: str = ""
@@ -38,19 +38,19 @@ class HostFailure(LoopxError):
         self.host = host
 
 
-def _hosts(given: AgentSettings) -> list[Agent]:
+def _hosts(given: AgentSettings) -> list[AgentChoice]:
     names, models = host_list(given.get("host") or ""), (given.get("model") or "").split(",")
     if len(models) > len(names):
         raise usage("there are more models than hosts")
-    return [Agent(name, (model or "").strip() or None) for name, model in zip_longest(names, models)]
+    return [AgentChoice(name, (model or "").strip() or None) for name, model in zip_longest(names, models)]
 
 
-def _workers(settings: Resolved) -> list[Agent]:
+def _workers(settings: Resolved) -> list[AgentChoice]:
     run = settings.run
     if run.get("host"):
         first, *others = _hosts(run)
     elif line := run.get("acp") or run.get("agent_cmd"):
-        first, others = Agent("acp" if run.get("acp") else "command", run.get("model"), line), []
+        first, others = AgentChoice("acp" if run.get("acp") else "command", run.get("model"), line), []
     else:
         raise usage("give --host, --agent-cmd or --acp", "For example: `loopx run --host claude`.")
     return [first._replace(arguments=settings.host_arguments), *others]
@@ -65,7 +65,7 @@ class Roster:
         self._failures: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def _named_in(self, given: AgentSettings) -> list[Agent]:
+    def _named_in(self, given: AgentSettings) -> list[AgentChoice]:
         first = self.workers[0]
         if not given.get("host"):
             return [first._replace(model=given.get("model") or first.model)]
@@ -74,7 +74,7 @@ class Roster:
             for one in _hosts(given)
         ]
 
-    def everyone(self) -> list[Agent]:
+    def everyone(self) -> list[AgentChoice]:
         return [*self.workers, *(agent for agents in self._special.values() for agent in agents)]
 
     def require_installed(self) -> None:
@@ -90,18 +90,18 @@ class Roster:
         """Those of which an alert may still be true."""
         return ({agent.name for agent in self.everyone()} - self.proved) | self._dropped
 
-    def for_table(self, table: str) -> list[Agent]:
+    def for_table(self, table: str) -> list[AgentChoice]:
         """Those that a table such as [review] names, and then the workers to fall back on."""
         agents = [*self._special.get(table, []), *self.workers]
         return [agent for agent in agents if agent.name not in self._dropped]
 
-    def pick(self, state: State, turn: Turn, now: float) -> Agent:
+    def pick(self, state: State, turn: Turn, now: float) -> AgentChoice:
         agents = self.for_table(TABLE_OF_KIND.get(kind_of(turn.subject).name, ""))
         name = cooldowns.first_free(state, [agent.name for agent in agents], now) or turn.host
         return next(agent for agent in [*agents, *self.workers] if agent.name == name)
 
     def judge(
-        self, agent: Agent, result: AgentResult, *, seconds: float, has_worked: bool
+        self, agent: AgentChoice, result: AgentResult, *, seconds: float, has_worked: bool
     ) -> HostFailure | None:
         """Drop an agent that cannot work, and say why. Call it for a turn that its agent did not report."""
         with self._lock:
@@ -126,6 +126,6 @@ class Roster:
         fix = error.fix or catalog.load(agent.name).setup_fix
         return HostFailure(agent.name, code, f"{what} {how}: {error.message}", fix)
 
-    def note_success(self, agent: Agent) -> None:
+    def note_success(self, agent: AgentChoice) -> None:
         with self._lock:
             self._failures[agent.name] = 0

@@ -41,7 +41,7 @@ def why_call_off(state: State, turn_id: str, *, has_started: bool) -> str | None
     return f"{turn.subject} was gated" if state.is_gated(turn.subject) and not has_started else None
 
 
-class Watcher(session.Watcher):
+class TurnWatcher(session.Watcher):
     def __init__(self, ctx: Context, shared: Shared, turn: Turn) -> None:
         self._ctx, self._shared, self._turn = ctx, shared, turn
         self.place: Workplace | None = None
@@ -69,7 +69,7 @@ class Watcher(session.Watcher):
     def on_event(self, event: events.Event) -> None:
         self._heard_at = time.monotonic()
         with suppress(LoopxError):  # a store that is away must not end paid work
-            if isinstance(event, events.Usage):
+            if isinstance(event, events.SessionUsage):
                 self._usage = turns.Usage(
                     event.tokens,
                     event.cost_usd,

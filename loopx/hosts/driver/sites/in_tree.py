@@ -75,7 +75,7 @@ class InTree(Site):
         return [checks.run(command, self.ctx.work_root(goal), goal.check_timeout) for command in commands]
 
 
-class _Proof(NamedTuple):
+class _InTreeProof(NamedTuple):
     check: "Check | None"
     flags: list[Flag]
     landed_by: None = None
@@ -119,9 +119,9 @@ class _SharedTree:
     def check(self, commands: Sequence[str]) -> "list[Check]":
         return [checks.run(command, self.root, self._ctx.peek().check_timeout) for command in commands]
 
-    def prove(self, report: Report, todo: Todo | None) -> _Proof:
+    def prove(self, report: Report, todo: Todo | None) -> _InTreeProof:
         if todo is None:
-            return _Proof(None, [])
+            return _InTreeProof(None, [])
         is_untouched = self._files_at_start is not None and fingerprint(self.root) == self._files_at_start
         flags: list[Flag] = ["no_change"] if is_untouched else []
         own = None
@@ -133,7 +133,7 @@ class _SharedTree:
         if command and self._site.rules.verify_each:
             [first] = [own] if own and own["command"] == command else self.check([command])
             flags += self._keep_green(first, expects_red=report.expects_red)
-        return _Proof(own, flags)
+        return _InTreeProof(own, flags)
 
     def _keep_green(self, first: "Check", *, expects_red: bool) -> list[Flag]:
         """`first` is a run of the goal's check on the finished work. A failure that binds is run again."""

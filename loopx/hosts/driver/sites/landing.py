@@ -18,9 +18,9 @@ from loopx.runtime import branches, checks
 from loopx.runtime.context import Context
 from loopx.system import process
 from loopx.workspace.changes import changed_tests, touches_only_tests
-from loopx.workspace.checks import CheckFailed
+from loopx.workspace.checks import CheckRefusal
 from loopx.workspace.queue import Landing
-from loopx.workspace.repository import Refusal
+from loopx.workspace.repository import LandingRefusal
 from loopx.workspace.workspace import Workspace
 from loopx.workspace.worktree import Worktree
 
@@ -33,7 +33,7 @@ OWN_TREE = (
 )
 
 
-class _Proof(NamedTuple):
+class _LandingProof(NamedTuple):
     workspace: Workspace
     landing: Landing
     check: "Check | None"
@@ -129,11 +129,11 @@ class TurnWorktree:
         with self._lock:
             try:
                 verdicts = {one: self._worktree.check(branches.check_of(one, goal)) for one in commands}
-            except Refusal as refusal:
+            except LandingRefusal as refusal:
                 raise checks.Unproved(refusal.code, refusal.message, refusal.hint) from None
         return [branches.as_result(command, verdict.finished) for command, verdict in verdicts.items()]
 
-    def prove(self, report: Report, todo: Todo | None) -> _Proof:
+    def prove(self, report: Report, todo: Todo | None) -> _LandingProof:
         own = todo.verify if todo and not todo.verify_by_agent else None
         with self._lock:
             landed = self._turn_that_landed()
@@ -142,7 +142,7 @@ class TurnWorktree:
             landing = self._validate(report, own, self._effect_id(landed or self._turn))
         goal_check, verdicts = self._ctx.peek().verify, landing.verdicts
         is_green = not goal_check or (goal_check in verdicts and verdicts[goal_check].passed)
-        return _Proof(
+        return _LandingProof(
             self._workspace,
             landing,
             check=branches.as_result(own, verdicts[own].finished) if own and own in verdicts else None,
@@ -169,15 +169,15 @@ class TurnWorktree:
                 wanted.append(check._replace(binds="never") if report.expects_red else check)
         try:
             return self._worktree.validate(message, effect_id, wanted)
-        except CheckFailed as failure:
+        except CheckRefusal as failure:
             result = branches.as_result(failure.command, failure.finished)
             if failure.command == own:
                 raise checks.CheckFailed(result) from None
             raise checks.broke_goal_check(result) from None
-        except Refusal as refusal:
+        except LandingRefusal as refusal:
             raise self._handed_back(refusal) from None
 
-    def _handed_back(self, refusal: Refusal) -> checks.Unproved:
+    def _handed_back(self, refusal: LandingRefusal) -> checks.Unproved:
         if refusal.code == "conflict":
             self._conflicts += 1
         if self._conflicts > MOST_CONFLICTS:

@@ -22,7 +22,7 @@ from loopx.store import discovery
 from loopx.workspace import locks
 from loopx.workspace.queue import TipMoved
 from loopx.workspace.remote import Unreachable
-from loopx.workspace.repository import Refusal
+from loopx.workspace.repository import LandingRefusal
 
 if TYPE_CHECKING:
     from loopx.control_plane.shapes import Check
@@ -148,12 +148,12 @@ class OnBranch(Site):
                 landing.commit()
             except TipMoved:
                 continue
-            except Refusal as refusal:
+            except LandingRefusal as refusal:
                 self._add_merge_todo(f"merge-{tip[:7]}", refusal)
                 break
         self._reopen_reverted()
 
-    def _add_merge_todo(self, todo_id: str, refusal: Refusal) -> None:
+    def _add_merge_todo(self, todo_id: str, refusal: LandingRefusal) -> None:
         text = (
             f"Merge the starting branch into {self.branch}\n\n"
             "It has moved on, and your tree already holds the merge. Mend what is wrong with it, keeping "
