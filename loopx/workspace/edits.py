@@ -50,7 +50,7 @@ def read(
     entries, left_out, undone = [], [], []
     for entry in differences(tree.top, untouched, tree_id):
         if entry.status == "added" and (
-            tree.was_provided(entry.path) or snapshot.is_litter(tree.top, entry.path)
+            tree.was_provided(entry.path) or snapshot.is_litter(tree.top, entry.path, untouched)
         ):
             undone.append(entry)
         elif snapshot.SUBMODULE_MODE in (entry.old_mode, entry.new_mode):

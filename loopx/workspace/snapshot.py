@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from loopx.errors import LoopxError
@@ -49,7 +50,7 @@ def status(top: str, index: dict[str, str] | None = None) -> Status:
         elif kind == "#":
             if rest.startswith("branch.oid "):
                 head = rest.removeprefix("branch.oid ")
-        elif not is_litter(top, rest):
+        elif not is_litter(top, rest, head):
             if rest.endswith("/"):
                 nested.append(rest.removesuffix("/"))
             else:
@@ -57,8 +58,17 @@ def status(top: str, index: dict[str, str] | None = None) -> Status:
     return Status(head, changed, untracked, nested)
 
 
-def is_litter(top: str, new_path: str) -> bool:
+def is_litter(top: str, new_path: str, base: str) -> bool:
+    """Packages that the commit or tree `base` holds, such as vendored ones or fixtures, are work."""
+    above, packages, _ = f"/{new_path}".partition("/node_modules/")
+    if packages and _holds(top, base, f"{above}{packages}".strip("/")):
+        return False
     return bool(NOT_WORK.search(new_path)) or _is_placeholder(os.path.join(top, new_path))
+
+
+@lru_cache(maxsize=256)
+def _holds(top: str, base: str, path: str) -> bool:
+    return bool(git.run(top, "rev-parse", "--verify", "--quiet", f"{base}:{path}", accept=(0, 1)).output)
 
 
 def _is_placeholder(path: str) -> bool:

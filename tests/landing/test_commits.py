@@ -25,6 +25,14 @@ def test_each_todo_is_one_commit_on_a_branch_that_merges(project):
     assert (project.project / "two.txt").exists()
 
 
+def test_new_files_among_packages_land_only_where_the_project_commits_packages(project):
+    project.commit({"fixtures/node_modules/old/index.js": "old\n"})
+    folders = "fixtures/node_modules/new node_modules/installed"
+    project.todo("one", f"for one in {folders}; do mkdir -p $one; echo 1 > $one/index.js; done; {DONE}")
+    project.finish()
+    assert project.git("diff", "--name-only", "main", BRANCH) == "fixtures/node_modules/new/index.js"
+
+
 def test_a_lone_command_works_in_the_tree_and_so_does_the_rest_of_its_goal(project):
     project.add("a")
     project("run --once --agent-cmd", f"touch made; {DONE}")
