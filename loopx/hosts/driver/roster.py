@@ -98,7 +98,8 @@ class Roster:
     def pick(self, state: State, turn: Turn, now: float) -> AgentChoice:
         agents = self.for_table(TABLE_OF_KIND.get(kind_of(turn.subject).name, ""))
         name = cooldowns.first_free(state, [agent.name for agent in agents], now) or turn.host
-        return next(agent for agent in [*agents, *self.workers] if agent.name == name)
+        # No name fits if the last host was dropped just as this turn began. The run is stopping then.
+        return next((agent for agent in [*agents, *self.workers] if agent.name == name), self.workers[0])
 
     def judge(
         self, agent: AgentChoice, result: AgentResult, *, seconds: float, has_worked: bool
