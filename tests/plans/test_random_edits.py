@@ -10,7 +10,7 @@ import pytest
 from tests.hosts.support import posix_only
 from tests.plans.support import DONE, follow, read, run, tasks, write
 
-SEEDS = range(300 if os.environ.get("LOOPX_TEST_SOAK") else 12)
+SEEDS = range(300) if os.environ.get("LOOPX_TEST_SOAK") else [*range(11), 59]
 
 
 @dataclass

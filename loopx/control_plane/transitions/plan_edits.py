@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loopx.control_plane.model.plan_records import ORDER, PlanEdit
+from loopx.control_plane.model.plan_records import ORDER, PlanEdit, PlanItem, item_key
 from loopx.control_plane.model.records import PLAN, Gate
 from loopx.control_plane.model.state import State
 from loopx.control_plane.model.values import cut, fingerprint, some
@@ -54,6 +54,18 @@ def _set_fields(state: State, todo_id: str, fields: Mapping[str, Any], now: floa
         guard.clear(state, todo_id)
     if "text" in fields and (turn := state.turn_on(todo_id)):
         state.turns[turn.turn_instance_id] = turn._replace(is_outdated=True)
+
+
+def sort_as_filed(state: State, items: Mapping[str, PlanItem]) -> bool:
+    """Deal the open todos' serials out again, in the file's order. Returns whether any moved."""
+    present = [
+        state.todos[name] for name, item in items.items() if name in state.todos and not item.removed_at
+    ]
+    serials = sorted(todo.serial for todo in present)
+    moved = [(todo, serial) for todo, serial in zip(present, serials, strict=True) if todo.serial != serial]
+    for todo, serial in moved:
+        state.todos[todo.todo_id] = todo._replace(serial=serial)
+    return bool(moved)
 
 
 def describe(edit: PlanEdit) -> str:
@@ -115,6 +127,9 @@ def decide(state: State, now: float, *, is_approved: bool) -> None:
     state.held_edits.clear()
     if is_approved:
         apply(state, edits, now)
+        found = ((name, state.plan_items.get(item_key(state.goal.plan, name))) for name in state.todos)
+        items = [(name, item) for name, item in found if item]
+        sort_as_filed(state, dict(sorted(items, key=lambda pair: pair[1].position)))
         return
     added = dict.fromkeys(name for edit in edits for name in edit.added if name in state.todos)
     todos.close_all(state, [state.todos[name] for name in added], "cancelled", "Rejected by the owner.", now)

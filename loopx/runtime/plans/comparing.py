@@ -56,15 +56,3 @@ def order_edit(state: State, items: Mapping[str, PlanItem], added: list[str]) ->
     disturbed = order.disturbed([todo for todo in present if todo.todo_id not in new], places)
     moved = [] if state.goal.unordered else [todo.todo_id for todo in present if todo.todo_id in disturbed]
     return PlanEdit(ORDER, places, [*moved, *placed], placed)
-
-
-def sort_as_filed(state: State, items: Mapping[str, PlanItem]) -> bool:
-    """Deal the open todos' serials out again, in the file's order. Returns whether any moved."""
-    present = [
-        state.todos[name] for name, item in items.items() if name in state.todos and not item.removed_at
-    ]
-    serials = sorted(todo.serial for todo in present)
-    moved = [(todo, serial) for todo, serial in zip(present, serials, strict=True) if todo.serial != serial]
-    for todo, serial in moved:
-        state.todos[todo.todo_id] = todo._replace(serial=serial)
-    return bool(moved)

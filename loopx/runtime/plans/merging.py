@@ -53,7 +53,7 @@ class PlanMerge:
         plan_edits.apply(state, self.applied, now)
         if self.added and not self.applied:
             todos.refuse_cycles(todos.dependency_graph(state))
-        if comparing.sort_as_filed(state, self._own_items()):
+        if plan_edits.sort_as_filed(state, self._own_items()):
             state.touch(now)
         if self.mode != "import":
             self.gate = plan_edits.hold(state, self.held, earlier, now)
