@@ -154,6 +154,7 @@ def test_the_owner_is_told_of_a_killed_runs_turns_before_and_after_the_next(worl
     world.add("Write the lexer")
     release(world, kill(world, start("--agent-cmd", f"{HOLD}; {DONE}")))
     assert world("report")["summary"][0].startswith("The run was killed with 1 turn open")
+    assert "  needs you  " in world.text("status")
     world("run --agent-cmd", DONE)
     assert "turn 1 done: Write the lexer (left by an earlier run, " in capsys.readouterr().err
 

@@ -8,6 +8,7 @@ from rich.text import Text
 from loopx.cli.views.lines import Part, cut_to, line, needs, one_line, word
 from loopx.control_plane.model.values import DAY, HOUR, MINUTE, instant
 from loopx.runtime.reporting import words
+from loopx.runtime.reporting.needs import KILLED
 from loopx.runtime.results.status import GoalStatusView, Holder
 
 Row = tuple[str, list[Part]]
@@ -154,7 +155,8 @@ def _headline(goal: GoalStatusView) -> tuple[str, str]:
         return "closed", "green"
     if goal["state"] in ("paused", "throttled"):
         return goal["state"], "yellow"
-    if goal["holders"]:
+    was_killed = any(need["key"] == KILLED for need in goal["needs_owner"])
+    if goal["holders"] and not was_killed:
         return "working", "green"
     if any(need["kind"] == "stopped" for need in goal["needs_owner"]):
         return "needs you", "yellow"
