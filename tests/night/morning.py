@@ -65,13 +65,15 @@ def the_report_agrees(owner, models):
     assert checked == set(map(title, WITH_OWN_CHECK))
     flagged = {text: todo["flags"] for text, todo in done.items() if todo["flags"]}
     assert flagged == {title("weeks"): ["tests_changed"], FINDING: ["tests_changed"]}
-    assert Counter(turn["host"] for turn in report["turns"]) == Counter(one.host.name for one in sessions)
+    assert Counter(turn["host"] for turn in report["turns"]) >= Counter(one.host.name for one in sessions)
+    # The kill may have met either of the other two workers between opening a turn and starting its agent.
+    assert len(report["turns"]) <= len(sessions) + 2
     for name, model in models.items():
         assert sum(turn["tokens"] for turn in report["turns"] if turn["host"] == name) == model.served
     assert report["used"]["tokens"] == sum(model.served for model in models.values())
     codex = models["codex"]
     dollars = codex.answers * (codex.tokens_in * 2 + codex.tokens_out * 10) / 1e6
-    spent = sum(turn["cost_usd"] for turn in report["turns"] if turn["host"] == "codex")
+    spent = sum(turn["cost_usd"] or 0 for turn in report["turns"] if turn["host"] == "codex")
     assert spent == pytest.approx(dollars)
 
 

@@ -7,14 +7,14 @@ from functools import partial
 from tests.hosts.real import RealHost
 from tests.hosts.support import until
 from tests.night.codebase import DROPPED, FACTORS
-from tests.night.story import QUESTION, Story
+from tests.night.story import IDLE_SECONDS, QUESTION, Story
 
-SETTINGS = """\
-idle-timeout = "60s"
+SETTINGS = f"""\
+idle-timeout = "{IDLE_SECONDS}s"
 allow = ["sed -i"]
 
 [prices]
-scripted = { input = 2, output = 10 }
+scripted = {{ input = 2, output = 10 }}
 """
 LONGEST_SECONDS = 1200
 
@@ -55,8 +55,12 @@ class Owner:
             self.run.wait(60)
 
     def wait_until(self, condition):
-        until(lambda: condition() or self.run.poll() is not None, LONGEST_SECONDS)
+        until(lambda: condition() or self.has_ended() or self.story.missed, LONGEST_SECONDS)
+        assert self.story.missed == [], self.log.read_text()
         assert condition(), self.log.read_text()
+
+    def has_ended(self):
+        return self.run.poll() is not None
 
     def edit_the_plan(self):
         path, item = self.project / "PLAN.md", self.codebase.item
@@ -69,6 +73,8 @@ class Owner:
         self.wait_until(lambda: self.story.sessions)
         self.edit_the_plan()
         events["plan edited"].set()
+        self.wait_until(lambda: self.chat.find(QUESTION))
+        events["question seen"].set()
 
         self.wait_until(events["time to kill"].is_set)
         self.run.kill()
@@ -77,9 +83,9 @@ class Owner:
         self.story.wait_for("orphan reported")
         self.start_run()
 
-        self.wait_until(lambda: self.chat.find(QUESTION))
         self.chat.say(f"A bundle has {FACTORS['bundles']}.", reply_to=self.chat.find(QUESTION).id)
-        assert self.run.wait(LONGEST_SECONDS) == 0, self.log.read_text()
+        self.wait_until(self.has_ended)
+        assert self.run.returncode == 0, self.log.read_text()
 
     def report(self):
         return json.loads(self.types(self.loopx, "report"))

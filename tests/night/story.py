@@ -16,6 +16,7 @@ from tests.hosts.real import loopx_word
 QUESTION = "How many are in a bundle?"
 FINDING = "Restore the test that was weakened, and mend what it guards"
 LIMIT_SECONDS = 45
+IDLE_SECONDS = 60
 
 
 class Session:
@@ -61,6 +62,7 @@ class Story:
         self.codebase, self._sessions = codebase, {}
         self.events = defaultdict(threading.Event)
         self.limit_ends = 0
+        self.missed = []  # events that did not come, after which the night cannot go as it is written
         self._scripts = {}
 
     @property
@@ -82,7 +84,8 @@ class Story:
         return self.events[event].is_set()
 
     def wait_for(self, event):
-        assert self.events[event].wait(300), f"no {event}"
+        if not self.events[event].wait(IDLE_SECONDS):
+            self.missed.append(event)
 
     def _play(self, session):
         scripts = {
@@ -93,6 +96,7 @@ class Story:
             "weeks": self._weaken_a_test,
             "bundles": self._ask,
             "hours": self._meet_the_limit,
+            "feet": self._follow_the_limit,
             "reams": self._outlive_the_run,
             "review": self._review,
             "finding": self._mend,
@@ -169,11 +173,18 @@ class Story:
     def _meet_the_limit(self, session):
         if not self.has_happened("limit"):
             yield from self._write(session, self.codebase.test_path, self.codebase.test)
-            self.wait_for("conflict")
+            # Neither the limit nor the kill that follows it may cut these short.
+            for event in ("conflict", "false done", "question seen"):
+                self.wait_for(event)
             self.limit_ends = time.time() + LIMIT_SECONDS
             self.events["limit"].set()
             yield Limit(self.limit_ends)
         yield from self._finish(session)
+
+    def _follow_the_limit(self, session):
+        """This holds the last free worker back, so that the limit comes before the kill."""
+        self.wait_for("limit")
+        yield from self._work(session)
 
     def _outlive_the_run(self, session):
         yield from self._write_feature(session)
