@@ -166,3 +166,9 @@ def test_following_a_turn_shows_each_action_once_and_waits_for_its_cost(project)
             assert "$0.42" in every.ended().splitlines()[-1]
     finally:
         project.collect(run)
+
+
+def test_the_check_that_fails_after_a_silent_agent_is_shown_once(world):
+    world("todo add Work --verify false")
+    world("run --once --agent-cmd 'touch changed'")
+    assert [action["failed"] for action in world("log 1")["actions"] if action["kind"] == "check"] == [True]

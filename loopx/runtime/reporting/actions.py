@@ -101,6 +101,8 @@ def _from_event(at: float, event: events.Event) -> TimedAction | None:
 def _from_journal(one: TurnEvent, *, has_transcript: bool) -> TimedAction | None:
     check: Any = one.detail.get("check")
     text = str(one.detail.get("text", ""))
+    if one.event == "turn.reported" and one.detail.get("outcome") != "done":
+        return None  # any check in it has failed, which is an event of its own
     if check:
         return TimedAction(one.at, "check", check["command"], check["output"], not check["passed"])
     if one.event == "landing.refused":
