@@ -96,6 +96,19 @@ def test_an_agents_claim_is_quoted_and_its_loopx_is_shown_by_name(project, capsy
     assert "loopx check" in [action["text"] for action in project("log 1")["actions"]]
 
 
+def test_a_wait_is_told_in_local_time_like_the_lines_around_it(project):
+    project("todo add Later --not-before 2099-01-05T09:00:00.250Z")
+    zone, wait = {"TZ": "CET-1"}, "until Jan 05 10:00:00 CET"
+    with (project.out / "said").open("w") as said:
+        run = project.popen(project.run_line(""), stderr=said, env=zone)
+    until(lambda: "waiting" in project.said("said"))
+    summary = project.spawn("report", env=zone)["summary"]
+    project("goal pause")
+    project.collect(run)
+    assert wait in project.said("said")
+    assert wait in summary[0]
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [("--max-turns 1", "loopx run"), ("--max-cost-usd 1", "loopx goal set --max-cost-usd")],

@@ -116,6 +116,7 @@ class Progress(ExitStack):
             self._working.pop(turn.agent_id, None)
 
     def waiting(self, worker: str, reason: str) -> None:
+        reason = words.with_local_times(reason)
         with self._lock:
             is_news = self._waiting.get(worker) != reason
             self._waiting[worker] = reason

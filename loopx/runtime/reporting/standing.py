@@ -50,9 +50,8 @@ def why(tx: Transaction, needs: Needs, capabilities: Sequence[str]) -> str:
         return f"{left}, and no turn is running."
     if verdict.row.state == "operator_gate":
         return "The work waits for your answer."
-    return mask(
-        words.sentence(f"The work {'has stopped' if verdict.row.ends_run else 'waits'}: {verdict.reason}")
-    )
+    reason = words.with_local_times(verdict.reason)
+    return mask(words.sentence(f"The work {'has stopped' if verdict.row.ends_run else 'waits'}: {reason}"))
 
 
 def progress(state: State) -> str:

@@ -95,5 +95,10 @@ def span(seconds: float) -> str:
     return f"{whole}s"
 
 
+def with_local_times(text: str) -> str:
+    """The reason of a decision gives its times in UTC, as the packet does."""
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", lambda found: local(found[0], "%b %d %H:%M:%S %Z"), text)
+
+
 def local(moment: str | float, form: str) -> str:
     return time.strftime(form, time.localtime(instant(moment) if isinstance(moment, str) else moment))
