@@ -149,8 +149,13 @@ def test_revert_undoes_a_todo_and_tells_the_next_attempt_why(project):
     assert project.landed() == ["Do one", "Do two", 'Revert "Do one"', 'Revert "Do two"', "Do one"]
 
 
-def test_the_plan_is_ticked_in_the_checkout_and_never_lands(project):
+def test_the_plan_is_ticked_in_the_checkout_and_never_lands(project, capsys):
     project.commit({"PLAN.md": "- [ ] Make it\n"})
     project("run --git --plan PLAN.md --agent-cmd", f"echo '- [ ] More' >> PLAN.md; touch it; {DONE}")
     assert (project.project / "PLAN.md").read_text() == "- [x] Make it\n"
     assert project.git("diff", "--name-only", "main", BRANCH) == "it"
+    said = capsys.readouterr().err
+    assert "files that never land, such as the plan, are in" in said
+    assert "have not landed" not in said
+    project.git("merge", BRANCH)  # over the tick, which is not committed
+    assert project.git("status", "--porcelain").strip() == "M PLAN.md"

@@ -191,6 +191,8 @@ class OnBranch(Site):
             kept = self.workspace.clear(spare=orphans) if is_for_good else []
         except Unreachable:
             return lines  # the next run clears up
-        if edits := [name for name in kept if name != ahead]:
-            lines.append(f"edits that have not landed are kept in {some(edits)}")
+        if refs := [name for name in kept if name.startswith("refs/") and name != ahead]:
+            lines.append(f"edits that have not landed are kept in {some(refs)}")
+        if folders := [name for name in kept if not name.startswith("refs/")]:
+            lines.append(f"agents' edits to files that never land, such as the plan, are in {some(folders)}")
         return lines
