@@ -20,6 +20,7 @@ from scripts.benchmarks.states import add_todos, serial, turn
 from scripts.benchmarks.timing import FLOORS, LOOPX, figure, heading, loopx, medians, ratio, run, timed
 
 ELSEWHERE = {"run", "hook", "mcp", "demo", "plan draft", "diff", "revert", "chat sync"}
+LOCK_WITHOUT_A_CHANGE = {"memory forget", "settings accept"}  # in their examples
 GEMINIS = ("BeforeTool", "AfterTool", "AfterAgent")
 HOLD = "task-lease acquire todo-1 --agent-id alice"
 # What must happen before a command's own example can run, and lines to use in place of an example.
@@ -69,7 +70,7 @@ def commands(states):
     heading("Every command, JSON, 10 todos: as a process, and [as a Python call]; then with 10,000 todos")
     for name in (name for name in catalog.COMMANDS if name not in ELSEWHERE):
         in_python = [_on_a_fresh_copy(states, 10, name, _through_python) for _ in range(3)]
-        floor = "write floor" if in_python[0][1] else "read floor"
+        floor = "write floor" if in_python[0][1] or name in LOCK_WITHOUT_A_CHANGE else "read floor"
         label = f"{name} [{statistics.median(spent for spent, _ in in_python):.1f} ms]"
 
         def as_process(count, name=name):

@@ -105,6 +105,8 @@ def _old_imports(tx: Transaction) -> list[Sequence[str]]:
     adopted = {key.rpartition(":")[2] for key in tx.state.plan_items}
     imports: list[Sequence[str]] = []
     for commit in tx.ledger.commits():
+        if "amend" in commit:
+            break  # release 0.1 amended nothing, so its commits are over
         if commit["event"] == "todo.imported":
             rows = commit.get("put", {}).get("todo", {}) | commit.get("archive", {}).get("todo", {})
             names = [name for name in rows if name.startswith(OLD_PREFIX) and name not in adopted]
