@@ -16,12 +16,15 @@ def report_rest(outline: Outline, tasks: set[Heading], items: set[ListEntry], re
     has_ids = bool(tasks) or any(entry.label and entry.label.is_id for entry in items)
     lists = {entry.list_lines for entry in items}
     groups = {one for entry in items for one in entry.lineage()}
+    task_lists = {task.parent for task in tasks if task.parent and "work" in task.parent.roles}
     for heading in outline.headings:
         if not tasks.isdisjoint(heading.lineage()):
             continue
         is_passed_over = bool(with_todos) and heading not in with_todos
         if is_passed_over and heading.label and (heading.label.kind != "other" or not items):
             report.add("Numbered headings that give no todo", f"line {heading.line}")
+        elif is_passed_over and heading.parent in task_lists and not heading.roles & words.BACKGROUND:
+            report.add("Sections among the tasks that give no todo", f"line {heading.line}")
         roles = words.roles(heading.text) if has_ids else heading.roles
         is_missed = is_passed_over and "work" in roles and not heading.roles & words.BACKGROUND
         for entry in (entry for entry in heading.entries if entry not in groups):

@@ -40,7 +40,9 @@ def mark_headings(outline: Outline, name: str) -> None:
     for heading, label in found.items():
         numbers[heading.parent, label.word].add(label.number)
     for heading, label in found.items():
-        if label.kind != "other" or len(numbers[heading.parent, label.word]) > 1:
+        above = heading.parent.label if heading.parent else None
+        is_part = above is not None and label.written.startswith(f"{above.number}.")  # 4.1 in Phase 4
+        if label.kind != "other" or is_part or len(numbers[heading.parent, label.word]) > 1:
             heading.label = label
     for heading in outline.headings[1:]:
         own = heading.label

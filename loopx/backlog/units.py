@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from textwrap import indent
 
 from loopx.backlog import doubts, numbering, words
+from loopx.backlog.items import TICKS
 from loopx.backlog.numbering import Unit
 from loopx.backlog.outline import HEADING_BOX, Heading, ListEntry, Outline, with_ancestors
 from loopx.backlog.report import ImportReport
@@ -22,7 +23,7 @@ def choose(outline: Outline, name: str, report: ImportReport) -> list[Unit]:
         return list(every_item(outline, report))
     work = _work([entry for entry in outline.entries if entry.tick is not None and entry.text])
     tasks = _tasks(outline, work, report)
-    items = _items(work, tasks)
+    items = _items(_before_closing_checklists(outline, work, tasks), tasks)
     chosen: list[Unit] = [*tasks, *items]
     # Where only the tests have checkboxes, the work stands somewhere else.
     if all("tests" in entry.heading.roles for entry in items):
@@ -70,12 +71,14 @@ def _tasks(outline: Outline, work: list[ListEntry], report: ImportReport) -> lis
     named = _series(one for one in with_work if one.label and one.label.kind != "other")
     mostly_ticked = {series for series in ticked if 2 * ticked[series] > sizes[series]}
     ticked_labels = {one.label.written for one in with_work if one.label and one.label.word}
+    ticked_labels |= {written.partition(".")[0] for written in ticked_labels}  # "Phase 5.1" names "Phase 5"
+    with_status_box = _with_status_box(work)
     kinds: dict[Heading | None, words.Kind] = {}
     for heading in outline.headings:
         label, parent = heading.label, heading.parent
         if heading in with_ids or heading.roles & NOT_WORK:
             continue
-        if HEADING_BOX.search(heading.text) and not heading.children:
+        if heading in with_status_box or (HEADING_BOX.search(heading.text) and not heading.children):
             kinds[heading] = "task"
         elif label and heading.place and parent:
             series, above = heading.place.series, parent.label if parent in kinds else None
@@ -86,18 +89,37 @@ def _tasks(outline: Outline, work: list[ListEntry], report: ImportReport) -> lis
                 is_gap = series in mostly_ticked and not (with_ids or heading.roles & BACKGROUND)
                 counts = kind == "step" or is_gap
             elif with_ids or named or mostly_ticked:  # other series, and a phase named again, are background
-                counts = (
-                    label.written not in ticked_labels if series in ticked else bool(above and kind == "step")
-                )
+                is_gap = label.written not in ticked_labels
+                counts = is_gap if series in ticked else bool(above and kind == "step")
             else:
                 counts = sizes[series] > 1 and not heading.roles & BACKGROUND
             if counts:
                 kinds[heading] = label.kind if label.kind != "other" else kind
-    tasks = _outermost(outline.headings[0], kinds)
+    tasks = _without_overview(_outermost(outline.headings[0], kinds))
     for task in tasks if work else ():
         if kinds[task] != "task" and task not in with_work:
             report.add("Phases without checkboxes, read as one todo each", f"line {task.line}")
     return tasks
+
+
+def _with_status_box(work: list[ListEntry]) -> set[Heading]:
+    """Headings with ids, such as "F9.1", most of which have one checkbox: it says if the section is done."""
+    boxes = Counter(entry.heading for entry in work)
+    coded = [one for one in boxes if one.label and one.label.is_code and not one.children]
+    single = [one for one in coded if boxes[one] == 1]
+    return set(coded) if len(single) > 1 and 2 * len(single) > len(coded) else set()
+
+
+def _without_overview(tasks: list[Heading]) -> list[Heading]:
+    """Phases that end before a section of steps or tasks begins only describe the same work."""
+    phases = [one for one in tasks if one.label and one.label.kind == "phase"]
+    others = tasks[len(phases) :]
+    is_announced = all(
+        "work" in one.roles and not any(above.label for above in one.lineage() if above is not one)
+        for one in others
+    )
+    is_overview = tasks[: len(phases)] == phases and not any("work" in one.roles for one in phases)
+    return others if len(others) >= len(phases) and is_announced and is_overview else tasks
 
 
 def _outermost(heading: Heading, kinds: dict[Heading | None, words.Kind]) -> list[Heading]:
@@ -105,6 +127,22 @@ def _outermost(heading: Heading, kinds: dict[Heading | None, words.Kind]) -> lis
     inner = [one for child in heading.children for one in _outermost(child, kinds)]
     smaller = ("task", "step") if kinds.get(heading) == "phase" else ("task",)
     return inner if heading not in kinds or any(kinds[one] in smaller for one in inner) else [heading]
+
+
+def _before_closing_checklists(
+    outline: Outline, work: list[ListEntry], tasks: list[Heading]
+) -> list[ListEntry]:
+    """A section called a checklist, after numbered phases and outside them, checks their work."""
+    holders = with_ancestors([*tasks, *(entry.heading for entry in work)])
+    phases = {one for one in holders if one.label and one.label.is_named}
+    start = min((one.line for one in phases), default=len(outline.lines))
+    closing = {
+        one
+        for one in holders - with_ancestors(phases)
+        if one.line > start and phases.isdisjoint(one.lineage())
+        if words.MAY_BE_CRITERIA.search(one.text) and not words.MENTIONS_WORK.search(one.text)
+    }
+    return [entry for entry in work if entry.has_id or closing.isdisjoint(entry.heading.lineage())]
 
 
 def _items(work: list[ListEntry], tasks: list[Heading]) -> list[ListEntry]:
@@ -120,7 +158,16 @@ def _items(work: list[ListEntry], tasks: list[Heading]) -> list[ListEntry]:
         for one in with_ancestors(entry.heading for entry in free)
         if one.label and one.place and (one.label.word or not series or one.place.series in series)
     }
-    return [one for one in free if one.heading in kept or not phases.isdisjoint(one.heading.lineage())]
+    return [
+        one
+        for one in free
+        if one.heading in kept or not phases.isdisjoint(one.heading.lineage()) or _is_finished_work(one)
+    ]
+
+
+def _is_finished_work(entry: ListEntry) -> bool:
+    """Ticked under "Completed". With a number, it would only repeat a task."""
+    return entry.tick in TICKS and not entry.label and "done" in words.roles(entry.heading.text)
 
 
 def _unmarked(outline: Outline, tasks: list[Heading], report: ImportReport) -> list[Unit]:

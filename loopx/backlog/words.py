@@ -30,9 +30,12 @@ _DONE = (
     r"|concluíd[oa]s?|feito|готово|сделано|выполнено|завершено?|已?完成|完了|済み?|완료"
 )
 _OPTIONAL = r"optional|optionnel|opcional|facultatif|опционально|необязательно|可选|任意|オプション"
+_CHECKLIST = r"check ?list|чек-?лист|[检檢确確][查认認]清[单單]|チェックリスト|체크리스트"
+_ROUTINE = rf"^(?:daily|weekly|monthly|quarterly) (?:\w+ )?(?:{_CHECKLIST})$"
 _CRITERIA = (
     r"criteri|critér|critèr|kriterien|критери|definition of done|done when|^acceptance$|success metrics"
     r"|验收|成功标准|完成标准|受け?入れ?(?:条件|基準)|完了(?:条件|基準)|成功基準|완료 (?:조건|기준)"
+    r"|метрики успеха"
 )
 _LATER = (
     r"^future\b(?!-)|^later$|^deferred|^someday|out of scope|non-goals|post-mvp|post-completion|^später"
@@ -60,7 +63,7 @@ TODO_LIST = re.compile(rf"(?i)(?:{_TODO})(?: ?list|事项|清单|列表|リス�
 # The first pattern that is found in a heading gives its role.
 _ROLES: dict[Role, str] = {
     "commands": rf"^(?:{_CHECKING})\w* ?(?:{_COMMANDS})$|^(?:{_COMMANDS}) (?:\w\w )?(?:{_CHECKING})\w*$",
-    "criteria": _CRITERIA,
+    "criteria": f"{_CRITERIA}|{_ROUTINE}",
     "later": _LATER,
     "tests": rf"^(?:\S+ )?(?:{_CHECKING})\S*(?: (?:plan|checklist|steps|strategy))?$",
     "done": rf"^(?:{_DONE})(?: tasks| items| work| features|内容|事项)?$",
@@ -75,10 +78,9 @@ SAYS_DONE = re.compile(
     rf"(?i)(?:^|: )\W{{0,3}}[✅✔✓☑]|[✅✔✓☑]\W{{0,9}}(?:$|\d|{_DONE})|^[\d. ]*+~~.+~~(?:$| [—–-])"
     rf"|[(\[（—–:-] ?\*{{0,2}}(?:{_DONE})\*{{0,2}}(?:[)\]）]|$| - )"
 )
-# Found anywhere in a heading these are only a doubt: "Phase 2: Search criteria" is work.
-MAY_BE_CRITERIA = re.compile(
-    rf"(?i){_CRITERIA}|check ?list|чек-?лист|[检檢确確][查认認]清[单單]|チェックリスト|체크리스트"
-)
+# Found anywhere in a heading these prove nothing alone: "Phase 2: Search criteria" is work.
+MAY_BE_CRITERIA = re.compile(rf"(?i){_CRITERIA}|{_CHECKLIST}")
+MENTIONS_WORK = re.compile(rf"(?i){_WORK}")
 STATUS_DONE = re.compile(rf"(?im)^\W{{0,6}}(?:status|estado|statut|статус|状态|状態)\W{{1,9}}(?:{_DONE})\b")
 SAYS_OPTIONAL = re.compile(rf"(?i)[(\[（](?:{_OPTIONAL})[)\]）]|^\W{{0,3}}(?:{_OPTIONAL})\**:")
 _DEPENDS = (
