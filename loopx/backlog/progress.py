@@ -40,6 +40,10 @@ class StateReader:
         if tick in TICKS:
             return ItemState("done", marks)
         if tick == "-" and not _is_bare(entry):
+            if not entry.export_comment:
+                self.report.add(
+                    "Items marked [-], read as cancelled (use [ ] for work that has begun)", where
+                )
             return ItemState("cancelled", marks)
         if tick == "-" and not self.dash_means_started:
             return ItemState("open", marks, "marked [-], which may mean cancelled or begun,")

@@ -54,7 +54,7 @@ _TODO = (
 )
 _WORK = (
     rf"{_TODO}|\b(?:steps|task|^(?:\w+ )?implementation(?: plan| order)?$|changes(?: required| needed)?$"
-    r"|^plan$|^fixes$|schritte|umsetzung|änderungen|étapes|pasos|cambios|passos|шаги|изменения|^план$)\b"
+    r"|^plan$|^fixes$|schritte|umsetzung|änderungen|étapes|pasos|cambios|passos|langkah|шаги|изменения|^план$)\b"
     r"|步骤|步驟|任务|改动|(?:修改|变更|実装|変更)(?:内容|方案|清单)|实[施现]计划|手順|작업"
     r"|구현 단계|변경 사항|^files to (?:modify|change)$|^修改文件$"
 )

@@ -47,7 +47,8 @@ def test_a_plan(newline, margin):
     ]
     assert [todo.todo_id for todo in backlog.todos] == ids(PLAN)
     assert list(backlog.todos[0].after) == ids(PLAN)[1:3]
-    assert (backlog.format, backlog.not_carried) == ("markdown", [])
+    [note] = backlog.not_carried
+    assert backlog.format == "markdown" and note.startswith("Items marked [-], read as cancelled")
 
 
 @pytest.mark.parametrize(

@@ -154,6 +154,8 @@ def test_the_unit_is_what_the_author_calls_a_task(text, expected):
         ("## Web\n- [ ] A\n## Метрики успеха\n- [ ] x", "A", "outside the tasks"),
         ("## Phase 1: x\n## Phase 2: y\n## Steps\n### Step 1: A\n### Step 2: B", "AB", "give no todo"),
         ("## Changes\n### Routing\nx\n### 1. A\ny\n### 2. B\nz", "AB", "Sections among the tasks"),
+        ("- [ ] A\n- [-] B", "AB", "read as cancelled"),
+        ("## Fitur\n- x\n## Langkah Implementasi\n1. A\n## Teknologi\n- y\n## Performa\n- z", "A", "guessed"),
         ("## Task 1: A\nVerify: `make` passes", "A", "kept as text only"),
         ("## Done\n- [x] A\n## To do\n- x", "A", "Bullets without a checkbox"),
         ("## Task 1: A\n```md\n```sh\nx\n```\ny", "A", "inner one ends early"),
