@@ -123,11 +123,8 @@ def run_until_killed(world, chance, kills):
         if driver.poll() is None:
             kills["driver"] += 1
         else:
-            ending = world.collect(driver)
-            if ending["ok"]:  # it finished before the kill
-                world("goal reopen")
-            else:
-                assert ending.code == "git_failed"
+            ending = world.collect(driver)  # it finished before the kill, or gave up on its git
+            assert ending["stopped"] == "goal_closed" if ending["ok"] else ending.code == "git_failed"
     finally:
         driver.kill()
         driver.wait()
@@ -137,8 +134,10 @@ def run_until_killed(world, chance, kills):
 def test_kills_of_the_driver_and_of_git_lose_and_repeat_nothing(tmp_path, seed):
     world, chance, kills = Simulation(tmp_path / "project", seed), random.Random(seed), Counter()
     while kills.total() < (50 if SOAK else 5):
+        if world("goal show")["goal"]["status"] == "closed":
+            world("goal reopen")
         world.add_todos(max(0, 8 - world("todo list")["total"]))
-        world.commit({f"owner-{kills.total()}.txt": "committed\n"})
+        world.commit({f"owner-{chance.getrandbits(64)}.txt": "committed\n"})
         (world.project / "draft.txt").write_text(draft := f"unsaved {kills.total()}\n")
         run_until_killed(world, chance, kills)
         assert world.git("status", "--short") == "M draft.txt"
