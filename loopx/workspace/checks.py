@@ -12,7 +12,9 @@ from loopx.system.process import Finished
 from loopx.workspace import locks
 from loopx.workspace.linked_tree import LinkedTree, TreeConfig
 from loopx.workspace.repository import GitCommit, LandingRefusal
+from loopx.workspace.snapshot import ANY_LINE_ENDS
 
+CHECK_TREE = "check+"  # no worker's tree has a plus in its name
 COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 HOOK_ROUNDS = 3  # a hook that reformats usually fails, and passes the next time
 
@@ -54,7 +56,7 @@ class Checker:
     def free_tree(self) -> Iterator[LinkedTree]:
         """The first that nobody uses, so there are only as many as have been needed at once."""
         for number in itertools.count(1):
-            tree = LinkedTree(self._config, f"check+{number}")
+            tree = LinkedTree(self._config, f"{CHECK_TREE}{number}")
             with tree.lock(wait=False) as is_free:
                 if is_free:
                     yield tree
@@ -139,7 +141,8 @@ class Checker:
             tree.reset(parent.id, tree_id)
             for _ in range(HOOK_ROUNDS):
                 staged, refusal = tree_id, self._hook(tree, "pre-commit")
-                git.run(tree.top, "update-index", "--remove", "--again")  # only files that the work changed
+                # This stages only files that the work changed.
+                git.run(tree.top, *ANY_LINE_ENDS, "update-index", "--remove", "--again")
                 tree_id = git.line(tree.top, "write-tree")
                 if not refusal or tree_id == staged:
                     break

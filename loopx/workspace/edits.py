@@ -33,6 +33,7 @@ class Edits(NamedTuple):
     entries: list[DiffEntry]
     left_out: list[str]
     nested: list[str]
+    unconverted: list[str]
 
 
 def read(
@@ -65,7 +66,7 @@ def read(
         listed = "".join(f"{entry.old_mode} {entry.old_id}\t{entry.path}\0" for entry in undone)
         git.run(tree.top, "update-index", "-z", "--index-info", stdin=listed, variables=index)
         tree_id = snapshot.write_tree(tree.top, [], index)
-    return Edits(tree_id, base, found.head, entries, left_out, sorted(nested))
+    return Edits(tree_id, base, found.head, entries, left_out, sorted(nested), found.unconverted)
 
 
 def differences(top: str, old: str, new: str) -> list[DiffEntry]:

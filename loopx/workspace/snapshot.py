@@ -1,6 +1,7 @@
 """What the working files hold now: as a git tree, or as a fingerprint that tells whether any has changed."""
 
 import hashlib
+import math
 import os
 import re
 import stat
@@ -20,6 +21,7 @@ NOT_WORK = re.compile(
 FINGERPRINT_SECONDS = 1.0
 BLOCK_BYTES = 1024 * 1024
 SUBMODULE_MODE = "160000"
+ANY_LINE_ENDS = ("-c", "core.safecrlf=false")  # or a file with the other kind could not even be kept
 FIELDS_BEFORE_PATH = {"1": 8, "u": 10}  # of an ordinary and an unmerged entry in `status --porcelain=v2`
 
 
@@ -30,6 +32,7 @@ class Status(NamedTuple):
     changed: list[str]
     untracked: list[str]
     nested: list[str]  # repositories whose own files no tree can hold: untracked ones, and edited submodules
+    unconverted: list[str]  # untouched, but committed before a rule that would convert them, as for line ends
 
     @property
     def paths(self) -> list[str]:
@@ -39,10 +42,12 @@ class Status(NamedTuple):
 def status(top: str, index: dict[str, str] | None = None) -> Status:
     options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "-uall")
     output = git.run(top, "status", *options, "--ignore-submodules=none", variables=index).output
-    head, changed, untracked, nested = "", [], [], []
+    head, changed, untracked, nested, unconverted = "", [], [], [], []
     for entry in git.fields(output):
         kind, rest = entry.split(" ", 1)
-        if kind in FIELDS_BEFORE_PATH:
+        if path := _unconverted_path(top, entry):
+            unconverted.append(path)
+        elif kind in FIELDS_BEFORE_PATH:
             _, _, submodule, *_, path = entry.split(" ", FIELDS_BEFORE_PATH[kind])
             changed.append(path)
             if ("M" in submodule or "U" in submodule) and status(os.path.join(top, path)).paths:
@@ -55,7 +60,27 @@ def status(top: str, index: dict[str, str] | None = None) -> Status:
                 nested.append(rest.removesuffix("/"))
             else:
                 untracked.append(rest)
-    return Status(head, changed, untracked, nested)
+    return Status(head, changed, untracked, nested, unconverted)
+
+
+def _unconverted_path(top: str, entry: str) -> str | None:
+    """The path of a file that git calls modified, although it has the very bytes that are committed."""
+    if not entry.startswith("1 .M N"):
+        return None
+    *_, mode, _, _, blob, path = entry.split(" ", FIELDS_BEFORE_PATH["1"])
+    return path if _describe(os.path.join(top, path), lambda: math.inf) == f"{mode} {blob}" else None
+
+
+def reveal_edits(top: str, index: dict[str, str]) -> None:
+    """In an `index_copy`, lift the marks that keep git from looking at a file. `core.ignoreStat` sets one."""
+    entries = git.fields(git.run(top, "ls-files", "-z", "-v", variables=index).output)
+    assumed = [entry[2:] for entry in entries if entry.startswith("h ")]
+    skipped = [entry[2:] for entry in entries if entry.startswith(("s ", "S "))]
+    # What a sparse checkout leaves out has not been deleted.
+    present = [path for path in skipped if os.path.lexists(os.path.join(top, path))]
+    if listed := "".join(path + "\0" for path in assumed + present):
+        for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+            git.run(top, "update-index", option, "-z", "--stdin", stdin=listed, variables=index)
 
 
 def is_litter(top: str, new_path: str, base: str) -> bool:
@@ -102,7 +127,7 @@ def write_tree(top: str, paths: list[str], index: dict[str, str]) -> str:
     if paths:
         listed = "".join(path + "\0" for path in paths)
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
-        git.run(top, "update-index", *options, stdin=listed, variables=index)
+        git.run(top, *ANY_LINE_ENDS, "update-index", *options, stdin=listed, variables=index)
     return git.line(top, "write-tree", variables=index)
 
 

@@ -163,6 +163,7 @@ class Worktree:
             raise _broken(f"{self._tree.top} was deleted")
         self._tree.verify(attempt.head)
         with snapshot.index_copy(str(self._tree.git_folder)) as index:
+            snapshot.reveal_edits(self._tree.top, index)
             found = snapshot.status(self._tree.top, index)
             base = self._base(attempt, found.head)
             untouched = self._untouched(base)
@@ -249,8 +250,9 @@ class Worktree:
             for path in found.left_out:
                 self._tree.set_aside(path, slug(attempt.todo))
                 git.run(top, "checkout-index", "--quiet", "--", path, variables=index, accept=(0, 1))
+            as_git_sees_it = snapshot.write_tree(top, found.unconverted, index)
             git.run(top, "update-index", "-q", "--refresh", variables=index)
-            update = ("read-tree", "-m", "-u", "--no-recurse-submodules", found.tree, merge.tree)
+            update = ("read-tree", "-m", "-u", "--no-recurse-submodules", as_git_sees_it, merge.tree)
             if git.run(top, *update, variables=index, accept=(0, 128)).exit_code:
                 self._save(attempt)
                 return False
