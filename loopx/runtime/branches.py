@@ -59,8 +59,13 @@ def for_run(ctx: Context, goal: Goal, folder: str, settings: RunSettings) -> Wor
         copy=settings.get("copy", ()),
         setup=settings.get("setup"),
         leave_out=_left_out(goal),
-        protect=settings.get("protect", ()),
+        protect=[_in_project(glob, project_of(ctx, goal)) for glob in settings.get("protect", ())],
     )
+
+
+def _in_project(glob: str, project: str) -> str:
+    """A full path into the project is made relative. Any other leading slash stands for the project."""
+    return os.path.relpath(glob, project) if discovery.is_within(glob, project) else glob
 
 
 def as_last_run(ctx: Context, goal: Goal) -> Workspace:

@@ -172,7 +172,8 @@ def _land(state: State, turn: Turn, proof: Proof) -> Turn:
     if proof.landed_by:
         turns.store(state, state.turns.require(proof.landed_by)._replace(commit=landed.commit))
     if "tests_changed" in landed.flags and not state.todos.find(turn.subject):  # so nothing has the flag
-        news = f"A turn on {turn.subject} edited or deleted existing tests: `git show {landed.commit}`."
+        what = "edited or deleted a file that a check names, or existing tests"
+        news = f"A turn on {turn.subject} {what}: `git show {landed.commit}`."
         state.news[f"tests_changed:{turn.subject}"] = news
     return turns.note_landing(state, turn, landed)
 

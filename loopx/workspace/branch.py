@@ -45,6 +45,7 @@ class Branch:
             raise LoopxError("usage", f"{self.name!r} cannot name a branch", "Choose another with --branch.")
         with self.refs.writing():
             self._refresh()
+            self._push_local_commits()
             repository = self._repository
             head, had_work = repository.resolve("HEAD"), self.tip.id != self.origin().commit
             has_head = repository.is_ancestor(head.id, self.tip.id)
@@ -58,6 +59,13 @@ class Branch:
                 message = "Start again after a squash\n"
                 head = repository.commit(head.tree, [head.id, self.tip.id], message, sign=repository.signs)
             return self._move(head) and had_work
+
+    def _push_local_commits(self) -> None:
+        """A run without the remote, or the owner, may have added some. The next todos must see them."""
+        if self._remote and self.lags:
+            local = self.refs.read(self.refs.branch).get(self.refs.branch)
+            if local and self._repository.is_ancestor(self.tip.id, local.commit.id):
+                self._move(local.commit)
 
     def peek(self) -> GitCommit | None:
         """The tip, or None if the branch is gone. Unlike `refresh`, it moves and makes no branch."""

@@ -1,5 +1,6 @@
 """A detached git worktree that can be reset to any commit, whatever state it was left in."""
 
+import filecmp
 import glob
 import hashlib
 import json
@@ -145,15 +146,18 @@ class LinkedTree:
     def update_submodules(self) -> None:
         _update_submodules(self._checkout, self.top)
 
+    def _to_copy(self) -> list[str]:
+        """What `copy` names in the checkout, relative to its top."""
+        project, paths = self._config.repository.project, []
+        for pattern in self._config.copy:
+            found = glob.glob(pattern, root_dir=project, recursive=True, include_hidden=True)
+            paths += [os.path.relpath(os.path.join(project, path), self._checkout) for path in found]
+        return paths
+
     def _provide(self, commit: str, before: dict[str, str] | None, manifests: dict[str, str]) -> None:
         """Copy what the project needs, run `setup`, and note every file that this made."""
         repository = self._config.repository
-        paths = dependencies.installed(repository)
-        for pattern in self._config.copy:
-            found = glob.glob(pattern, root_dir=repository.project, recursive=True, include_hidden=True)
-            paths += [
-                os.path.relpath(os.path.join(repository.project, path), self._checkout) for path in found
-            ]
+        paths = dependencies.installed(repository) + self._to_copy()
         for path in paths:
             if {"..", ".", ".git", ".loopx"}.isdisjoint(path.split(os.sep)):
                 with disk.typed_errors(path):
@@ -189,6 +193,15 @@ class LinkedTree:
             target = Path(tempfile.mkdtemp(prefix=f"{label}-", dir=kept), self.name, path)
             target.parent.mkdir(parents=True, exist_ok=True)
             source.rename(target)
+
+    def set_aside_edited_copies(self) -> None:
+        """Files such as `.env`. A folder that `copy` names is not searched, as builds write to those."""
+        record = read_json(self._record)
+        self._made = set(record["made"] if record else ())
+        for path in filter(self.was_provided, self._to_copy()):
+            ours, owners = Path(self.top, path), Path(self._checkout, path)
+            if ours.is_file() and not filecmp.cmp(ours, owners):
+                self.set_aside(path, "copy")
 
     def remove(self) -> None:
         moves = [(Path(self.top), Path(f"{self.top}.partial")), (self.git_folder, self._partial_git_folder)]

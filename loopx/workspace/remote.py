@@ -42,8 +42,11 @@ class Remote:
 
     def push(self, commit: str) -> LoopxError | None:
         """The error, if any: the caller must look whether it only means that another machine came first."""
+        arguments = ("--no-follow-tags", "--", self._name, f"{commit}:{self._ref}")
         try:
-            git.run(self._top, "push", "--no-follow-tags", "--", self._name, f"{commit}:{self._ref}")
+            pushed = git.run(self._top, "push", *arguments, accept=(0, 1))
+            if pushed.exit_code:  # a pre-push hook gives its reasons on either stream
+                raise git.failure(self._top, "push", pushed.output[-2000:] + pushed.errors)
         except LoopxError as error:
             return LoopxError("push_failed", error.message, f"Allow pushes of {self._ref}, {OR_NO_GIT}")
         return None

@@ -57,7 +57,10 @@ class Merge(NamedTuple):
 
     def require_clean(self, what: str) -> None:
         if self.messages:
-            hint = "Read those files again, keep what both sides meant, and remove the markers."
+            hint = (
+                "Read those files again, keep what both sides meant, and remove the markers. A binary or "
+                "deleted file has none: `git diff HEAD` shows what you would change in the landed work."
+            )
             raise LandingRefusal("conflict", f"{what}:\n{self.messages}", hint)
 
 

@@ -20,7 +20,7 @@ from loopx.system.process import Finished
 from loopx.workspace import dependencies, edits, locks, snapshot
 from loopx.workspace.branch import Branch
 from loopx.workspace.changes import FileChange, matches
-from loopx.workspace.checks import Checker, CheckVerdict, WorkspaceCheck
+from loopx.workspace.checks import CHECK_TREE, Checker, CheckVerdict, WorkspaceCheck
 from loopx.workspace.linked_tree import LinkedTree, TreeConfig, read_json, write_json
 from loopx.workspace.preflight import Preflight
 from loopx.workspace.queue import Landing, Queue
@@ -109,6 +109,13 @@ class Workspace:
 
     def exists(self) -> bool:
         return self._branch.peek() is not None
+
+    def is_unmerged(self, commit: str) -> bool:
+        """Whether the commit is still here, and the checkout's HEAD has neither merged nor squashed it."""
+        repository = self._repository
+        if git.run(repository.top, "cat-file", "-e", commit, accept=(0, 1)).exit_code:
+            return False
+        return not repository.has_absorbed(repository.resolve("HEAD"), repository.resolve(commit))
 
     def was_started(self) -> bool:
         """By a run in this clone."""
@@ -218,6 +225,8 @@ class Workspace:
             with tree.lock(wait=False) as is_free:
                 if is_free:
                     Worktree(self._services, tree).shelve()
+                    if not tree.name.startswith(CHECK_TREE):
+                        tree.set_aside_edited_copies()
                     tree.remove()
         with suppress(OSError):
             self._config.folder.rmdir()

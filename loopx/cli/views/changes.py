@@ -18,7 +18,7 @@ SENTENCES = {
     "inbox send": "Sent {message_id}. The next turn answers it, and `loopx inbox list` shows how.",
     "quota void": "The turn {turn_instance_id} is no longer charged.",
     "export": "Wrote {output}",
-    "revert": "{todo_id} is undone, and is now {status}.",
+    "revert": "{todo_id} is undone on {to_merge}, and is now {status}.",
 }
 
 

@@ -132,6 +132,8 @@ class DrivenTurn:
             return [report]
         if self.place.has_landed():
             return [LANDED]
+        if obstacle := self.place.obstacle:
+            return [Report("cancelled", f"Its work could not land ({obstacle.code}).", is_charged=True)]
         if self.place.gives_up:
             return [Report("no-progress", f"The turn was ended: {self.place.gives_up}.")]
         may_be_done = self.place.may_be_done(ended_well=endings.is_clean(result))

@@ -240,6 +240,8 @@ class Driver:
         self.settled.append(settled)
         self.witness.note(self.ctx)
         self.progress.ended(settled)
+        if turn.place.obstacle:
+            raise turn.place.obstacle
         self._judge_host(turn, settled)
         terms.require_enforceable(self.ctx.peek(), turn.agent.name, turn.result, settled)
 

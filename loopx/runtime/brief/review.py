@@ -16,7 +16,7 @@ JOB = (
 )
 MEANINGS: dict[Flag, str] = {
     "no_change": "it changed no file",
-    "tests_changed": "it edited or deleted existing tests",
+    "tests_changed": "it edited or deleted existing tests, or a file that a check names",
     "red": "it landed with the goal's check failing",
     "flaky": "a check passed only when repeated",
     "regressed": "its check passed then, and fails now",

@@ -34,6 +34,7 @@ class Workplace(Prover, Protocol):
     notes: list[str]  # for the brief
     has_conflicts: bool  # from the start
     gives_up: str | None  # why the agent should be stopped
+    obstacle: LoopxError | None  # why no work can land until the owner acts
 
     def is_done_already(self) -> bool:
         """Before the agent starts: whether an earlier turn did the work, and was cut short."""

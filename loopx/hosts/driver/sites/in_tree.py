@@ -8,6 +8,7 @@ from loopx.control_plane.model.outcomes import Report
 from loopx.control_plane.model.records import Goal, Landed, Todo, Turn
 from loopx.control_plane.model.vocabulary import Flag
 from loopx.control_plane.transitions import goals
+from loopx.errors import LoopxError
 from loopx.hosts.driver.sites import silence
 from loopx.hosts.driver.sites.base import Site, Workplace, too_slow
 from loopx.runtime import checks
@@ -90,6 +91,7 @@ class _InTreeProof(NamedTuple):
 class _SharedTree:
     has_conflicts = False
     gives_up: str | None = None
+    obstacle: LoopxError | None = None
 
     def __init__(self, site: InTree, turn: Turn) -> None:
         self._site, self._ctx, self._turn = site, site.ctx, turn

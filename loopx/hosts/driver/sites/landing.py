@@ -1,8 +1,8 @@
 """One turn in a worktree: proving its work on top of the branch, and landing it."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.model.outcomes import Report
@@ -28,8 +28,10 @@ if TYPE_CHECKING:
     from loopx.control_plane.shapes import Check
 
 MOST_CONFLICTS = 3
+OWNERS_TO_MEND = ("push_failed", "signing_failed")
 OWN_TREE = (
-    "You work in a git worktree of your own. Do not commit: when you report done, loopx merges and commits."
+    "You work in a git worktree of your own. Do not commit: when you report done, loopx merges and commits. "
+    "Do not use `git stash`, which you share with the owner."
 )
 
 
@@ -40,9 +42,11 @@ class _LandingProof(NamedTuple):
     landed_by: str | None
     commands: list[str]
     is_red: bool
+    noting_obstacle: Callable[[], AbstractContextManager[None]]
 
     def land(self) -> Landed:
-        commit, landing = self.landing.commit(), self.landing
+        with self.noting_obstacle():
+            commit, landing = self.landing.commit(), self.landing
         had_landed = landing.result is None
         changes = self.workspace.changes(commit) if commit and had_landed else landing.changes
         flags: dict[Flag, object] = {
@@ -66,6 +70,7 @@ class TurnWorktree:
         self.root, self.environment = worktree.folder, worktree.environment
         self.notes, self.has_conflicts = _notes(worktree), bool(worktree.conflicts)
         self.gives_up: str | None = None
+        self.obstacle: LoopxError | None = None
         self._conflicts = 0
         self._lock = threading.RLock()  # an agent can ask for a check while its report is being proved
 
@@ -149,7 +154,19 @@ class TurnWorktree:
             landed_by=landed.turn_instance_id if landed and landed is not self._turn else None,
             commands=[command for command in (own, goal_check) if command],
             is_red=report.expects_red and not is_green,
+            noting_obstacle=self._noting_obstacle,
         )
+
+    @contextmanager
+    def _noting_obstacle(self) -> Iterator[None]:
+        """Such an error goes to the agent, who can only try again. Unless that helps, the owner must hear."""
+        self.obstacle = None
+        try:
+            yield
+        except LoopxError as error:
+            if error.code in OWNERS_TO_MEND:
+                self.obstacle = error
+            raise
 
     def _require_fit(self, report: Report) -> None:
         if self.gives_up:
@@ -168,7 +185,8 @@ class TurnWorktree:
             for check in branches.kept_green(goal):
                 wanted.append(check._replace(binds="never") if report.expects_red else check)
         try:
-            return self._worktree.validate(message, effect_id, wanted)
+            with self._noting_obstacle():
+                return self._worktree.validate(message, effect_id, wanted)
         except CheckRefusal as failure:
             result = branches.as_result(failure.command, failure.finished)
             if failure.command == own:

@@ -66,6 +66,11 @@ class OnBranch(Site):
         self._preflight(goal)
         if self._start() or was_deleted:
             lines.append(f"it was {'deleted' if was_deleted else 'merged'}, so it starts again from HEAD")
+        if was_deleted and (commit := self._last_commit()) and self.workspace.is_unmerged(commit):
+            lines.append(
+                f"HEAD lacks work that had landed there, and its todos stay done. To keep it, merge "
+                f"{commit[:12]}; to have a todo done again, `loopx todo reopen` it"
+            )
         if goal.verify and self.rules.verify_each:
             verdict = self.workspace.standing(branches.repeated(goal.verify, goal))
             if verdict.finished.exit_code is None:
@@ -82,6 +87,10 @@ class OnBranch(Site):
         if branches.is_node_project(self._project) and discovery.is_within(self._folder, self._project):
             lines.append(SEEN_BY_JEST)
         return lines
+
+    def _last_commit(self) -> str | None:
+        with self.ctx.read() as tx:
+            return next((todo.commit for todo in archived(tx, "todo") if todo.commit), None)
 
     def _preflight(self, goal: Goal) -> None:
         # Without a check of the goal's, a todo's must show that a worktree is fit for work.
