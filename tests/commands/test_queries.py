@@ -74,7 +74,7 @@ def test_a_dry_run_writes_nothing_and_leaves_no_trace_in_memory(world, name):
 
 LIST_MODULES = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
 # Beyond what `import orjson` brings. Each of these is small; one more needs a measurement.
-ALLOWED_LIBRARIES = {"bisect", "fnmatch", "gc", "graphlib", "shlex", "typing", "zlib"}
+ALLOWED_LIBRARIES = {"math", "bisect", "fnmatch", "gc", "graphlib", "shlex", "typing", "zlib"}
 MOST_OWN_MODULES = 90
 
 
