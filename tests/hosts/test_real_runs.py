@@ -103,8 +103,11 @@ def test_eight_workers_overshoot_five_dollars_by_at_most_a_request_each(bare, ho
     host = hosts(name)
     write_plan(bare, *(f"Item {number}" for number in range(20)))
     models = ("scripted", "claude-sonnet-4-5", "gemini-2.5-flash")
-    settings_file(bare, "[prices]\n" + "".join(f"'{one}' = {{ input = 3, output = 0 }}\n" for one in models))
-    host.model.tokens_in, host.model.tokens_out = 50_000, 0  # 15 cents
+    settings_file(bare, "[prices]\n" + "".join(f"'{one}' = {{ input = 4, output = 0 }}\n" for one in models))
+    host.model.tokens_in, host.model.tokens_out = (
+        50_000,
+        0,
+    )  # 20 cents, which is also what Claude Code reckons
 
     def another_look(heard):
         time.sleep(2)  # the bound holds only if the driver can stop an agent before its next answer
@@ -112,9 +115,9 @@ def test_eight_workers_overshoot_five_dollars_by_at_most_a_request_each(bare, ho
 
     host.model.moves = [another_look]
     summary = host.run("--plan", "PLAN.md", "--workers", "8", "--max-cost-usd", "5")
-    print(f"{name}: ${host.model.answers * 0.15:.2f} served, ${summary['cost_usd']:.2f} recorded")
+    print(f"{name}: ${host.model.answers * 0.2:.2f} served, ${summary['cost_usd']:.2f} recorded")
     assert summary["stopped"] == "budget_exhausted"
-    assert 5 <= summary["cost_usd"] <= host.model.answers * 0.15 + 1e-6 <= 5 + 8 * 0.15
+    assert 5 <= summary["cost_usd"] <= host.model.answers * 0.2 + 1e-6 <= 5 + 8 * 0.2
 
 
 @pytest.mark.soak
