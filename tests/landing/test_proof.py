@@ -28,6 +28,16 @@ def test_it_is_refused_in_the_owners_tree_too_even_after_a_turn_left_it_red(proj
     assert project.shown("todo-1")["status"] == "open"
 
 
+def test_closing_in_the_owners_tree_does_not_check_the_last_todos_files_again(project):
+    project("goal set --verify 'echo goal >> $OUT/checks'")
+    for name in ("one", "two"):
+        project.todo(
+            name, f"touch {name}; {DONE}", f"--verify 'test -f {name} && echo {name} >> $OUT/checks'"
+        )
+    project("run --no-git --agent-cmd", 'sh "$OUT/agent.sh"')
+    assert project.said("checks").split() == ["goal", "one", "goal", "two", "goal", "one"]
+
+
 def test_in_the_owners_tree_it_binds_once_it_has_passed_as_a_todos_own_check(project):
     project.commit({"a.txt": "BROKEN\n"})
     project("goal set --verify", CHECK)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.model.outcomes import Report
@@ -34,7 +35,10 @@ def _is_green(ctx: Context) -> bool:
 
 
 class InTree(Site):
-    _after_last_todo: "tuple[str | None, Check] | None" = None  # the files, and the goal's check on them
+    @cached_property
+    def _after_last_todo(self) -> "dict[str, tuple[str, Check]]":
+        """By its command, each check of the last todo's report, with the files that it left."""
+        return {}
 
     def prepare(self) -> list[str]:
         with self.ctx.write() as tx:
@@ -53,27 +57,24 @@ class InTree(Site):
     def workplace(self, turn: Turn) -> Iterator[Workplace]:
         yield _SharedTree(self, turn)
 
-    def note_goal_check(self, check: "Check") -> None:
+    def note_check(self, check: "Check") -> None:
         with self.ctx.read() as tx:
             is_last, root = len(tx.state.todos) == 1, self.ctx.work_root(tx.state.goal)
-        self._after_last_todo = (fingerprint(root), check) if is_last else None
+        if is_last and (files := fingerprint(root)):
+            self._after_last_todo[check["command"]] = files, check
+
+    def _just_run(self, command: str, goal: Goal) -> "Check | None":
+        """Closing follows the last todo at once, and need not check the same files again."""
+        files, check = self._after_last_todo.pop(command, (None, None))
+        return check if files and files == fingerprint(self.ctx.work_root(goal)) else None
 
     def check_goal(self, goal: Goal) -> "Check":
-        """Closing follows the last todo at once, and need not check the same files again."""
-        files, check = self._after_last_todo or (None, None)
-        self._after_last_todo = None
-        if (
-            files
-            and check
-            and check["command"] == goal.verify
-            and files == fingerprint(self.ctx.work_root(goal))
-        ):
-            return check
-        return super().check_goal(goal)
+        return self._just_run(goal.verify or "", goal) or super().check_goal(goal)
 
     def run_checks(self, commands: Sequence[str]) -> "list[Check]":
         goal = self.ctx.peek()
-        return [checks.run(command, self.ctx.work_root(goal), goal.check_timeout) for command in commands]
+        root = self.ctx.work_root(goal)
+        return [self._just_run(one, goal) or checks.run(one, root, goal.check_timeout) for one in commands]
 
 
 class _InTreeProof(NamedTuple):
@@ -131,6 +132,7 @@ class _SharedTree:
             [own] = self.check([todo.verify])
             if not own["passed"]:
                 raise checks.CheckFailed(own)
+            self._site.note_check(own)
         command = self._ctx.peek().verify
         if command and self._site.rules.verify_each:
             [first] = [own] if own and own["command"] == command else self.check([command])
@@ -144,7 +146,7 @@ class _SharedTree:
         if is_binding and not last["passed"]:
             raise checks.broke_goal_check(last)
         _note_green(self._ctx, command if last["passed"] else "")
-        self._site.note_goal_check(last)
+        self._site.note_check(last)
         if last["passed"]:
             return [] if first["passed"] else ["flaky"]
         return ["red"] if expects_red else []
