@@ -194,18 +194,8 @@ def driver(states):
         add_todos(Context(cwd=project), 30, prefix="more")
         return timed(loopx, f"run --max-turns {turns} --agent-cmd {shlex.quote(agent)}", project)
 
-    def agent_alone():
-        project = states.get("todos", 10)
-        quota.should_run(Context(cwd=project), begin_turn=True)
-        return timed(run, agent, project, shell=True)
-
-    times = medians({"few": partial(drive, 1), "many": partial(drive, 21), "agent": agent_alone}, 5)
-    figure(
-        "added to a turn, beyond the agent's own time",
-        (times["many"] - times["few"]) / 20 - times["agent"],
-        "ms",
-        50,
-    )
+    times = medians({"few": partial(drive, 1), "many": partial(drive, 21)}, 5)
+    figure("a turn in the tree, whose agent only reports", (times["many"] - times["few"]) / 20, "ms")
     project = states.get("todos", 10)
     loopx("gate ask Wait? --global", project)
     idle = partial(
