@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from loopx.control_plane.shapes import Check
 
 TAIL_CHARACTERS = 2000
-COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+COLOURS = r"\x1b\[[0-9;]*m"
 
 
 class Unproved(LoopxError):
@@ -71,7 +71,7 @@ def run(command: str, root: str, timeout: float, environment: Mapping[str, str] 
         finished = process.shell(command, root, timeout, env=environment)
     except KeyboardInterrupt:
         raise LoopxError("cancelled", "the check was interrupted", "Repeat the command.") from None
-    output = COLOURS.sub("", finished.output)
+    output = re.sub(COLOURS, "", finished.output)
     if finished.exit_code is None:
         output += f"\n(stopped after {timeout:g} seconds)"
     return {

@@ -1,10 +1,13 @@
 """Numbered means in order; short ids; and what `plan show` and `todo import` make of a file."""
 
+import json
 import random
 
 import pytest
 
+from loopx.commands import Context
 from loopx.control_plane.transitions import order, todos
+from loopx.runtime.plans import recording
 from tests.plans.support import AGENT, offered, texts, write
 
 SPEC = "- [ ] T001 Schema\n- [ ] T002 [P] Reader\n- [ ] T003 [P] Writer\n- [ ] T004 Release\n"
@@ -93,6 +96,22 @@ def test_two_files_with_the_same_ids_do_not_collide_and_a_renamed_one_adds_nothi
     names = ("b/PLAN.md", "b/PLAN.md", "PLAN.md", "renamed.md")
     assert [spec(f"todo import {name}")["added"] for name in names] == [2, 0, 0, 0]
     assert taken(spec, "a", "b", "c") == ["T001", "T001-2", None]
+
+
+def test_a_trackers_closed_items_leave_the_live_state_and_are_not_added_again(world, monkeypatch):
+    monkeypatch.setattr(recording, "KEPT_REMOVED", 2)
+
+    def import_issue(number):
+        write(world, json.dumps({"id": f"i-{number}", "title": f"Issue {number}"}), "issues.jsonl")
+        return world("todo import issues.jsonl")["added"]
+
+    for number in range(8):
+        assert import_issue(number) == 1
+        world(f"todo complete i-{number}")
+    with Context(cwd=world.project).read() as tx:
+        assert len(tx.state.plan_items) == 3
+    assert [import_issue(number) for number in range(8)] == [0] * 8
+    assert world("goal show")["todos"] == {"open": 0, "done": 8, "cancelled": 0}
 
 
 def test_importing_an_export_leaves_the_order_alone(spec):

@@ -103,15 +103,20 @@ class PlanMerge:
 
     def _todo_edits(self, unproved: set[str], added: set[str]) -> list[PlanEdit]:
         texts = {item.todo_id: item.text for item in self.plan.todos}
+        has_own_ids = all(detail.has_fixed_id for detail in self.plan.details.values())
         for name, item in self.before.items():
             if name not in texts:
-                is_kept = self.mode == "import"
+                # An import removes nothing. But a tracker's closed items need no record to be known again.
+                is_kept = self.mode == "import" and (name in self.state.todos or not has_own_ids)
                 self.items[name] = (
                     item._replace(sections=()) if is_kept else comparing.as_removed(item, self.tx.now)
                 )
         edits, ignored = [], []
         for name in (name for name in self.items if name not in added):
-            todo, held = self.state.todos.require(name), self._held(name)
+            held = self._held(name)
+            if self.items[name] == self.before.get(name) and not held.fields:
+                continue
+            todo = self.state.todos.require(name)
             before = self.before[name].says if name in self.before else self._said_to_old_release(todo)
             fields = comparing.changed_fields(
                 todo, before, self.items[name].says, texts.get(name, ""), held.fields

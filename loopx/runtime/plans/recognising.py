@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loopx.backlog import adoption, checks, identity
 from loopx.backlog.items import Backlog
-from loopx.control_plane.model.plan_records import PlanItem, item_key
+from loopx.control_plane.model.plan_records import PlanItem
 from loopx.control_plane.model.records import Todo
 from loopx.control_plane.model.state import State
 from loopx.runtime.transaction import Transaction
@@ -22,14 +22,15 @@ class Recognised(NamedTuple):
 
 def recognise(tx: Transaction, plan: Backlog, source: str) -> Recognised:
     state = tx.state
-    before = items_of(state, source) or _items_of_a_copy(state, plan)
+    before = _items_by_source(state).get(source) or _items_of_a_copy(state, plan)
     if not before and (adopted := _adopt(tx, plan)):
         return adopted
     seen = [
         identity.SeenItem(name, item.position, item.title, item.label, item.where, item.digest)
         for name, item in before.items()
     ]
-    done = {name for name in before if state.todos.require(name).status == "done"}
+    fixed = all(detail.has_fixed_id for detail in plan.details.values())  # then nothing is matched by words
+    done = {name for name in (() if fixed else before) if state.todos.require(name).status == "done"}
     followed = identity.follow(seen, plan, done, lambda name: state.todos.find(name) is not None)
     return Recognised(followed, before, {})
 
@@ -43,19 +44,18 @@ def is_known(tx: Transaction, plan: Backlog, source: str) -> bool:
     return any((todo := state.todos.find(item.todo_id)) and todo.text == item.text for item in fixed)
 
 
-def items_of(state: State, source: str) -> dict[str, PlanItem]:
-    start = item_key(source, "")
-    found = (
-        (key.removeprefix(start), item) for key, item in state.plan_items.items() if key.startswith(start)
-    )
-    return {name: item for name, item in found if ":" not in name}
+def _items_by_source(state: State) -> dict[str, dict[str, PlanItem]]:
+    found: dict[str, dict[str, PlanItem]] = {}
+    for key, item in state.plan_items.items():
+        source, _, name = key.rpartition(":")
+        found.setdefault(source, {})[name] = item
+    return found
 
 
 def _items_of_a_copy(state: State, plan: Backlog) -> dict[str, PlanItem]:
     """A file that was renamed or copied is still the same plan."""
     new = {(one.title, one.digest) for one in identity.remember(plan)} if state.plan_documents else set()
-    for source in state.plan_documents:
-        items = items_of(state, source)
+    for items in _items_by_source(state).values():
         old = {(item.title, item.digest) for item in items.values() if item.removed_at is None}
         if old and len(old & new) >= SHARE_OF_A_COPY * max(len(old), len(new)):
             return items
