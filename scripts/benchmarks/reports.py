@@ -19,6 +19,7 @@ IDENTITY = ("-c", "user.name=bench", "-c", "user.email=bench@example.invalid", "
 class Lander:
     """It commits as a run would, but with no worktree or agent, so that the state is built in minutes."""
 
+    landed_by = None
     check = None
 
     def __init__(self, project, number):
