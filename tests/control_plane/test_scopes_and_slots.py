@@ -33,7 +33,7 @@ def covered(scope):
 @given(st.lists(scopes, max_size=6), scopes)
 def test_scopes_that_share_a_path_overlap_and_plain_ones_only_then(held, wanted):
     tree = ScopeTree(Lease(scope, "agent", 1, 0, [scope]) for scope in held)
-    found = {lease.subject for lease in tree.overlapping(wanted)}
+    found = {lease.subject for lease in tree.overlapping([wanted])}
     paths = covered(wanted)
     for scope in held:
         if paths & covered(scope):

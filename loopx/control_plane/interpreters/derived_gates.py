@@ -86,7 +86,8 @@ def _gates_met(situation: Situation, proposal: Verdict) -> Iterator[Gate]:
 
 def _gates_of_its_own(situations: list[Situation], todo: Todo) -> int:
     met = (gate for one in situations for gate in _gates_met(one, propose_todo(one, todo)))
-    return len({gate.gate_id for gate in met if list(gate.blocks) == [todo.todo_id]})
+    own = {gate.gate_id for gate in met if list(gate.blocks) == [todo.todo_id]}
+    return sum(name not in situations[0].state.gates for name in own)
 
 
 def foreseen_gates(

@@ -41,7 +41,10 @@ class Situation:
 
     def lease_against(self, subject: str, scopes: Sequence[str]) -> Lease | None:
         """The lease that keeps this agent off a subject."""
-        for lease in in_the_way(self.state, subject, scopes, self.held_scopes):
+        return self._first_binding(in_the_way(self.state, subject, scopes, self.held_scopes))
+
+    def _first_binding(self, leases: Iterable[Lease]) -> Lease | None:
+        for lease in leases:
             # An agent may begin a turn under a task lease of its own.
             is_passable = lease.turn_instance_id is None and self.request.agent_id in (None, lease.agent_id)
             if lease.expires_at > self.now and not is_passable:
@@ -62,20 +65,21 @@ class Situation:
         """Each todo with a key. Ready todos with equal keys get the same verdict, but for names and times."""
         state, now, gates = self.state, self.now, self.gates_by_subject
         singled_out = {*state.leases, *state.guards, self.request.todo_id}
-        scopes_matter = bool(self.held_scopes.here_or_below)
+        known_agents = {*state.agents, self.request.agent_id}  # all the others are equally absent
+        held = self.held_scopes
+        scopes_matter = bool(held.here_or_below)
         turning_points = (now - ABSENT_AFTER, now, now + LONG_WAIT)
         for todo in todos:
             if todo.todo_id in singled_out:
                 yield todo.todo_id, todo
                 continue
-            gate = gates.get(todo.todo_id)
-            lease = self.lease_against(todo.todo_id, todo.write_scopes) if scopes_matter else None
+            lease = self._first_binding(held.overlapping(todo.write_scopes)) if scopes_matter else None
             key = (
-                gate and gate.gate_id,
+                todo.todo_id in gates,
                 lease and lease.subject,
                 bool(todo.cancelled_after),
                 todo.added_by,
-                todo.claimed_by,
+                todo.claimed_by if todo.claimed_by in known_agents else bool(todo.claimed_by),
                 tuple(todo.excluded_agents),
                 tuple(todo.required_capabilities),
                 tuple(todo.target_capabilities),

@@ -53,16 +53,19 @@ class ScopeTree:
             node.here_or_below.append(lease)
         node.ending_here.append(lease)
 
-    def overlapping(self, scope: str) -> Iterator[Lease]:
-        nodes = [self]
-        for part in _parts(scope):
-            if "**" in part:
-                break
+    def overlapping(self, scopes: Sequence[str]) -> Iterator[Lease]:
+        for scope in scopes:
+            nodes = [self]
+            for part in _parts(scope):
+                if "**" in part:
+                    break
+                below = []
+                for node in nodes:
+                    yield from node.ending_here
+                    below += node._children_meeting(part)
+                nodes = below
             for node in nodes:
-                yield from node.ending_here
-            nodes = [child for node in nodes for child in node._children_meeting(part)]
-        for node in nodes:
-            yield from node.here_or_below
+                yield from node.here_or_below
 
     def _children_meeting(self, part: str) -> "list[ScopeTree]":
         if _is_pattern(part):
@@ -79,9 +82,7 @@ def in_the_way(
     if own := state.leases.get(subject):
         yield own
     if scopes:
-        tree = tree or ScopeTree(state.leases.values())
-        for scope in scopes:
-            yield from tree.overlapping(scope)
+        yield from (tree or ScopeTree(state.leases.values())).overlapping(scopes)
 
 
 def grant(state: State, lease: Lease) -> Lease:
