@@ -60,8 +60,8 @@ def test_the_owners_check_runs_in_the_driver_and_an_agents_own_in_its_shell(worl
     world.add("a", "--verify 'echo ${MARK:-driver} >> ran'")
     mine = "loopx todo add b --verify 'echo ${MARK:-driver} >> ran' && loopx todo complete todo-2"
     once(world, f"export MARK=agent; {mine} && {DONE}")
-    # The owner's runs before the turn, for its report, and before the goal closes.
-    assert lines(world, "ran") == ["driver", "agent", "driver", "driver"]
+    # The owner's runs before the turn and for its report. Closing finds the same files, and runs no more.
+    assert lines(world, "ran") == ["driver", "agent", "driver"]
     assert status_of(world, "todo-2") == "done"
 
 
