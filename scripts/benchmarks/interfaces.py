@@ -195,7 +195,7 @@ def driver(states):
         return timed(loopx, f"run --max-turns {turns} --agent-cmd {shlex.quote(agent)}", project)
 
     times = medians({"few": partial(drive, 1), "many": partial(drive, 21)}, 5)
-    figure("a turn in the tree, whose agent only reports", (times["many"] - times["few"]) / 20, "ms")
+    figure("a turn in the tree, whose agent only reports", (times["many"] - times["few"]) / 20, "ms", 50)
     project = states.get("todos", 10)
     loopx("gate ask Wait? --global", project)
     idle = partial(
