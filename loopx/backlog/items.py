@@ -116,3 +116,8 @@ class Backlog(NamedTuple):
     preamble: str = ""  # all that comes before the first todo's section
     context: Sequence[Section] = ()  # later sections that hold no todo
     verify: str | None = None  # the goal's check
+
+    @property
+    def has_fixed_ids(self) -> bool:
+        """Whether the file names every item, so that none is ever matched by its words."""
+        return all(detail.has_fixed_id for detail in self.details.values())

@@ -103,11 +103,11 @@ class PlanMerge:
 
     def _todo_edits(self, unproved: set[str], added: set[str]) -> list[PlanEdit]:
         texts = {item.todo_id: item.text for item in self.plan.todos}
-        has_own_ids = all(detail.has_fixed_id for detail in self.plan.details.values())
+        has_fixed_ids = self.plan.has_fixed_ids
         for name, item in self.before.items():
             if name not in texts:
                 # An import removes nothing. But a tracker's closed items need no record to be known again.
-                is_kept = self.mode == "import" and (name in self.state.todos or not has_own_ids)
+                is_kept = self.mode == "import" and (name in self.state.todos or not has_fixed_ids)
                 self.items[name] = (
                     item._replace(sections=()) if is_kept else comparing.as_removed(item, self.tx.now)
                 )

@@ -29,8 +29,8 @@ def recognise(tx: Transaction, plan: Backlog, source: str) -> Recognised:
         identity.SeenItem(name, item.position, item.title, item.label, item.where, item.digest)
         for name, item in before.items()
     ]
-    fixed = all(detail.has_fixed_id for detail in plan.details.values())  # then nothing is matched by words
-    done = {name for name in (() if fixed else before) if state.todos.require(name).status == "done"}
+    to_match = () if plan.has_fixed_ids else before
+    done = {name for name in to_match if state.todos.require(name).status == "done"}
     followed = identity.follow(seen, plan, done, lambda name: state.todos.find(name) is not None)
     return Recognised(followed, before, {})
 

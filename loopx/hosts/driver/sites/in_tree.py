@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopx.control_plane.model.outcomes import Report
@@ -11,7 +10,7 @@ from loopx.control_plane.model.vocabulary import Flag
 from loopx.control_plane.transitions import goals
 from loopx.errors import LoopxError
 from loopx.hosts.driver.sites import silence
-from loopx.hosts.driver.sites.base import Site, Workplace, too_slow
+from loopx.hosts.driver.sites.base import Rules, Site, Workplace, too_slow
 from loopx.runtime import checks
 from loopx.runtime.context import Context
 from loopx.system import settings
@@ -35,10 +34,10 @@ def _is_green(ctx: Context) -> bool:
 
 
 class InTree(Site):
-    @cached_property
-    def _after_last_todo(self) -> "dict[str, tuple[str, Check]]":
-        """By its command, each check of the last todo's report, with the files that it left."""
-        return {}
+    def __init__(self, ctx: Context, rules: Rules) -> None:
+        super().__init__(ctx, rules)
+        # By its command, each check of the last todo's report, with the files that it left.
+        self._after_last_todo: dict[str, tuple[str, Check]] = {}
 
     def prepare(self) -> list[str]:
         with self.ctx.write() as tx:
